@@ -1,0 +1,25 @@
+"""Listing and decoding the user's files.
+
+`list_images` names the files, `decode` and `from_array` give a `Picture` at its own depth,
+`fix_ranges` and `value_range` say which values mean black and white, and `working_image` scales a
+picture to the size and range in which patches are cut.
+"""
+
+from dpatch.images.decoding import decode, from_array
+from dpatch.images.frames import FRAME_RULES
+from dpatch.images.listing import Listing, list_images
+from dpatch.images.picture import Picture
+from dpatch.images.ranges import fix_ranges, value_range
+from dpatch.images.working import working_image
+
+__all__ = [
+    "FRAME_RULES",
+    "Listing",
+    "Picture",
+    "decode",
+    "fix_ranges",
+    "from_array",
+    "list_images",
+    "value_range",
+    "working_image",
+]

@@ -1,0 +1,90 @@
+"""How paths are written, and the file system behind a URL.
+
+A path has one of three forms: local (`/data/a.png`), remote (`s3://bucket/a.png`), or a member of
+an archive (`zip://a.png::file:///data/all.zip`). They are taken apart here and not by fsspec, which
+reads brackets as patterns and every `::` as a chain.
+"""
+
+import os
+import posixpath
+import re
+from typing import Any
+from urllib.parse import quote, unquote_to_bytes
+
+_URL = re.compile(r"((?:[a-z][\w+]*::)*)([a-z][\w+]+)://(.*)", re.DOTALL)
+_MEMBER = re.compile(r"zip://(.*?)::((?:[a-z][\w+]*::)*[a-z][\w+]+://.*)", re.DOTALL)
+_MEMBER_OF_LOCAL = re.compile(r"zip(?:://(.*?))?::(.+)", re.DOTALL)
+
+
+def is_url(path: str) -> bool:
+    return _URL.match(path) is not None
+
+
+def is_remote(path: str) -> bool:
+    """Whether reading `path` may cost a request."""
+    member = split_member(path)
+    return is_url(member[1] if member else path)
+
+
+def split_member(path: str) -> tuple[str, str] | None:
+    """The member and the archive, if `path` lies in one."""
+    match = _MEMBER.match(path) or _MEMBER_OF_LOCAL.match(path)
+    return ((match[1] or "").strip("/"), without_file_scheme(match[2])) if match else None
+
+
+def member_path(member: str, archive: str) -> str:
+    return f"zip://{member}::{archive if is_url(archive) else 'file://' + archive}"
+
+
+def without_file_scheme(path: str) -> str:
+    if not path.startswith("file://"):
+        return path
+    path = path.removeprefix("file://")
+    return path if os.path.lexists(path) else os.fsdecode(unquote_to_bytes(path))
+
+
+def as_text(local: str) -> str:
+    """A local path with `/`. One whose bytes are not text becomes a `file://` URL, which is."""
+    local = local.replace(os.sep, "/")
+    if local.isascii() or not re.search("[\ud800-\udfff]", local):
+        return local
+    return "file://" + quote(os.fsencode(local))
+
+
+def resolve(source: str) -> str:
+    """The one spelling of what a user typed."""
+    if member := split_member(source):
+        return member_path(member[0], resolve(member[1]))
+    source = without_file_scheme(source)
+    if is_url(source):
+        return source.rstrip("/")
+    return os.path.realpath(os.path.expanduser(source)).replace(os.sep, "/")
+
+
+def join(folder: str, name: str) -> str:
+    """The path of `name`, which may hold `..`, in a folder that is remote or in an archive."""
+    if member := split_member(folder):
+        return member_path(posixpath.normpath(f"/{member[0]}/{name}").strip("/"), member[1])
+    scheme, _, rest = folder.partition("://")
+    return f"{scheme}://{posixpath.normpath(f'{rest}/{name}')}"
+
+
+def file_system(url: str) -> tuple[Any, str]:
+    """The fsspec file system of a remote path, and the path as that file system writes it."""
+    import fsspec
+
+    match = _URL.match(url)
+    assert match is not None
+    chain, protocol, rest = match.groups()
+    system, _ = fsspec.core.url_to_fs(f"{chain}{protocol}://{rest.replace('::', '_')}")
+    return system, system._strip_protocol(f"{protocol}://{rest}")
+
+
+def local_stamp(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def remote_stamp(info: dict[str, Any]) -> str:
+    keys = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "modify", "created")
+    version = next((str(info[key]).strip('"') for key in keys if info.get(key)), "")
+    return f"{info.get('size')}:{version}"

@@ -1,0 +1,96 @@
+"""A decoded image, and the steps that every format shares on the way to it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dpatch.errors import UnreadableImage
+from dpatch.images.limits import strips
+
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An upright, opaque image at its own depth, in which larger values are brighter.
+
+    `values` is (height, width, 1 or 3) and may be read-only. `range` holds the values that mean
+    black and white, or None where only the collection can tell. `windowed` marks measurements
+    (DICOM), whose range is a chosen view of the values and no bound on them.
+    """
+
+    values: np.ndarray
+    range: Range | None
+    windowed: bool = False
+
+    @property
+    def kind(self) -> str:
+        """The data type under which a collection's range is fixed."""
+        dtype = self.values.dtype
+        if dtype.kind == "f":
+            return "float"
+        return "integer" if dtype.itemsize > 2 else dtype.name
+
+
+def make_picture(samples: np.ndarray, stated: Range | None = None, *, premultiplied: bool = False) -> Picture:
+    """From (H, W) or (H, W, C) samples that are grey, grey and alpha, RGB, or RGB and alpha."""
+    if samples.ndim == 2:
+        samples = samples[:, :, None]
+    samples = _plain_numbers(samples)
+    if stated is None and samples.dtype == np.uint8:
+        stated = (0.0, 255.0)
+    if samples.shape[2] in (2, 4):
+        samples = _over_white(samples, stated, premultiplied)
+    return Picture(samples, stated)
+
+
+def _plain_numbers(samples: np.ndarray) -> np.ndarray:
+    dtype = samples.dtype
+    if dtype.kind == "b":
+        return np.where(samples, np.uint8(255), np.uint8(0))
+    if dtype.kind not in "uif":
+        raise UnreadableImage(f"holds values of type {dtype}; give integers or floats")
+    if dtype.kind == "f" and not (np.isfinite(samples.min()) and np.isfinite(samples.max())):
+        raise UnreadableImage("holds NaN or infinite values; replace them with numbers")
+    if dtype.kind == "f" and dtype.itemsize == 2:
+        return samples.astype(np.float32)
+    return samples if dtype.isnative else samples.astype(dtype.newbyteorder("="))
+
+
+def _over_white(samples: np.ndarray, stated: Range | None, premultiplied: bool) -> np.ndarray:
+    colours, alpha = samples[:, :, :-1], samples[:, :, -1:]
+    if alpha.min() == alpha.max():  # outlines nothing; some writers leave the channel at zero
+        return colours
+    white = stated[1] if stated else _full_scale(float(samples.max()))
+    opaque = stated[1] if stated else _full_scale(float(alpha.max()))
+    flat = np.empty(colours.shape, colours.dtype)
+    for rows in strips(*colours.shape[:2]):
+        opacity = alpha[rows] / opaque
+        mixed = colours[rows] * (1.0 if premultiplied else opacity) + white * (1 - opacity)
+        if flat.dtype.kind != "f":
+            mixed = np.minimum(np.rint(mixed), np.iinfo(flat.dtype).max)
+        flat[rows] = mixed
+    return flat
+
+
+def _full_scale(largest: float) -> float:
+    return next((top for top in (1.0, 255.0, 4095.0, 65535.0) if largest <= 1.2 * top), largest)
+
+
+def mirrored(values: np.ndarray, bounds: Range) -> np.ndarray:
+    """Swap black and white, keeping the data type. `bounds` must hold every value."""
+    return values.dtype.type(bounds[0] + bounds[1]) - values
+
+
+def upright(picture: Picture, orientation: object) -> Picture:
+    """Apply an EXIF or TIFF orientation, 1 to 8. Anything else means upright already."""
+    if orientation not in (2, 3, 4, 5, 6, 7, 8):
+        return picture
+    values = picture.values
+    if orientation in (5, 6, 7, 8):
+        values = values.transpose(1, 0, 2)
+    if orientation in (2, 3, 6, 7):
+        values = values[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        values = values[::-1]
+    return replace(picture, values=values)

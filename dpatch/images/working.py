@@ -1,0 +1,53 @@
+"""From a picture at its own depth and size to the floats in which patches are cut.
+
+A picture is brought to 0..1 before anything else, by one correctly rounded division. As v/255 and
+257v/65535 are the same number, every lossless copy of a picture has the same bits from there on.
+"""
+
+import numpy as np
+from PIL import Image
+
+from dpatch.images.limits import strips
+from dpatch.images.picture import Picture, Range
+
+
+def working_image(picture: Picture, range: Range, shape: tuple[int, int], colour: bool) -> np.ndarray:
+    """Float32 (height, width, 3 if `colour` else 1), with `range` at 0..1 and nothing clipped."""
+    values = picture.values
+    height, width = int(shape[0]), int(shape[1])
+    narrowed = []
+    for rows in strips(*values.shape[:2]):
+        strip = _to_unit(values[rows], range)
+        if strip.shape[2] == 3 and not colour:
+            strip = _luma(strip)
+        narrowed.append(_resize(strip, len(strip), width))
+    image = _resize(narrowed[0] if len(narrowed) == 1 else np.concatenate(narrowed), height, width)
+    if colour and image.shape[2] == 1:
+        return np.repeat(image, 3, axis=2)
+    return image
+
+
+def _to_unit(values: np.ndarray, range: Range) -> np.ndarray:
+    low, high = float(range[0]), float(range[1])
+    unit = values.astype(np.result_type(values.dtype, np.float32), order="C")
+    if low:
+        unit -= low
+    unit /= high - low
+    return unit.astype(np.float32, copy=False)
+
+
+def _luma(rgb: np.ndarray) -> np.ndarray:
+    """ITU-R BT.601, written in differences so that a grey pixel keeps its value exactly."""
+    red, green, blue = rgb[:, :, 0:1], rgb[:, :, 1:2], rgb[:, :, 2:3]
+    return green + 0.299 * (red - green) + 0.114 * (blue - green)
+
+
+def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """A triangle filter, which Pillow widens when it shrinks. It does not ring past the range."""
+    if image.shape[:2] == (height, width):
+        return image
+    resized = np.empty((height, width, image.shape[2]), np.float32)
+    for channel in range(image.shape[2]):
+        plane = Image.fromarray(np.ascontiguousarray(image[:, :, channel]))
+        resized[:, :, channel] = np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR))
+    return resized
