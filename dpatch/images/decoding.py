@@ -20,7 +20,7 @@ for _library in ("imagecodecs", "tifffile"):
 
 
 def decode(path: str, *, frames: str = "refuse") -> Picture:
-    """Read a path of a `Listing`. Any fault of the file is an `UnreadableImage`; one of the network is not."""
+    """Read a path of a `Listing`. A fault of the file is an `UnreadableImage`; one of the network is not."""
     check_rule(frames)
     data = read_bytes(path)
     if not data:

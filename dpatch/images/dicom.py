@@ -17,7 +17,8 @@ _NEEDS_EXTRA = "its compression ({}) needs a plug-in: pip install 'dpatch[dicom]
 
 def decode_dicom(data: bytes, frames: str) -> Picture:
     dataset = pydicom.dcmread(io.BytesIO(data), force=True)
-    if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
+    has_pixels = any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData"))
+    if not has_pixels or "Rows" not in dataset:
         raise UnreadableImage("a DICOM file that is truncated or holds no image")
     check_size(dataset.Rows, dataset.Columns, dataset.SamplesPerPixel * max(1, dataset.BitsAllocated // 8))
     if "TransferSyntaxUID" not in dataset.file_meta:  # a bare data set, as old archives hold them
@@ -39,19 +40,15 @@ def _check_decoder(dataset: pydicom.Dataset) -> None:
         ) from None
     if not decoder.is_available:
         raise UnreadableImage(_NEEDS_EXTRA.format(syntax.name))
-    if syntax == uid.JPEGExtended12Bit and dataset.BitsStored > 8:
-        # Only a plug-in under the GPL gives pydicom this.
-        if "pylibjpeg" not in decoder.available_plugins:
-            raise UnreadableImage(
-                "its compression (12-bit lossy JPEG) is not supported; save it uncompressed"
-            )
+    deep_lossy = syntax == uid.JPEGExtended12Bit and dataset.BitsStored > 8
+    if deep_lossy and "pylibjpeg" not in decoder.available_plugins:  # that plug-in is under the GPL
+        raise UnreadableImage("its compression (12-bit lossy JPEG) is not supported; save it uncompressed")
 
 
 def _frame(dataset: pydicom.Dataset, index: int) -> Picture:
     stored = pixels.pixel_array(dataset, index=index)  # YCbCr comes back as RGB
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        colours = pixels.apply_color_lut(stored, dataset)
-        return make_picture(colours)
+        return make_picture(pixels.apply_color_lut(stored, dataset))
     if stored.ndim == 3:
         return make_picture(stored, _stored_bounds(dataset) if dataset.BitsStored < 16 else None)
     return _grey(dataset, index, stored)

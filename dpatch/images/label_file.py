@@ -57,7 +57,7 @@ def read_rows(data: bytes, source: str, need_labels: bool) -> list[Row]:
         if path and need_labels and not label:
             raise InputError(f"{source}, line {line}: {path!r} has no label; add it or delete the row")
         if path:
-            rows.append(Row(line, path, unicodedata.normalize("NFC", label)))
+            rows.append(Row(line, path, unicodedata.normalize("NFC", label).replace("\xa0", " ")))
     return rows
 
 
@@ -99,17 +99,17 @@ def _find_layout(text: str, source: str) -> _Layout:
         reader = csv.reader(
             io.StringIO(text[:100_000], newline=""), delimiter=delimiter, skipinitialspace=True
         )
-        above = 0
+        above = widest = 0
         for record in islice(reader, _HEADER_WITHIN):
             cells = [_clean(cell) for cell in record]
             if _columns_named("path", cells):
                 headed.append(_Layout(delimiter, cells, reader.line_num, len(cells)))
             elif any(map(named_as_image, cells)):
                 filled = max(column for column, cell in enumerate(cells) if cell) + 1
-                if named_as_image(cells[0]) and filled <= 2:
+                if named_as_image(cells[0]) and widest < filled <= 2:  # only a title may stand above
                     bare.append(_Layout(delimiter, [], above, filled))
                 break
-            above = reader.line_num
+            above, widest = reader.line_num, max(widest, sum(map(bool, cells)))
     if headed:
         return max(
             headed,

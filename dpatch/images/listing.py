@@ -12,7 +12,7 @@ from dpatch.images import locations
 from dpatch.images.archives import open_archive
 from dpatch.images.files import read_bytes
 from dpatch.images.folders import Found, find_images
-from dpatch.images.label_file import read_rows
+from dpatch.images.label_file import Row, read_rows
 from dpatch.images.named import locate
 from dpatch.images.signatures import HEAD_BYTES, image_format, named_as_image
 
@@ -23,7 +23,7 @@ _OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 
 @dataclass(frozen=True)
 class Listing:
-    """Resolved paths, their labels ('' for none) and stamps that change with the file ('' if it is missing)."""
+    """Resolved paths, their labels ('' for none) and stamps of size and version ('' if missing)."""
 
     paths: list[str]
     labels: list[str]
@@ -43,6 +43,8 @@ def list_images(source: str, *, need_labels: bool) -> Listing:
         raise InputError(f"cannot read {source}: {error}") from error
     except DpatchError:
         raise
+    except UnicodeEncodeError as error:
+        raise InputError(f"this locale cannot write the name {error.object!a}; set PYTHONUTF8=1") from error
     except FileNotFoundError as error:
         raise InputError(f"{source} does not exist; check the path") from error
     except Exception as error:
@@ -92,7 +94,7 @@ def _list_table(source: str, need_labels: bool) -> Listing:
     rows = read_rows(read_bytes(source), source, need_labels)
     if not rows:
         raise InputError(f"{source} names no images; add a row of path,label for each")
-    first = {}
+    first: dict[str, tuple[Row, str]] = {}
     for row, (path, stamp) in zip(rows, locate([row.path for row in rows], source), strict=True):
         if path not in first or not first[path][0].label:
             first[path] = row, stamp
@@ -173,5 +175,5 @@ def _check_classes(folder: str, images: list[Found], tops: list[str], splits: li
     if loose:
         more = f" and {len(loose) - 1} more" if len(loose) > 1 else ""
         raise InputError(
-            f"{folder} holds {loose[0]}{more} beside the class folders; move every image into a class, or away"
+            f"{folder} holds {loose[0]}{more} beside the class folders; move each into a class, or away"
         )

@@ -35,10 +35,10 @@ def locate(names: list[str], table: str) -> list[tuple[str, str]]:
 
 
 def _locate_local(folder: str, name: str, real_folder: Callable[[str], str]) -> tuple[str, str]:
-    """Windows writes `\\` between folders, and macOS writes accents apart from their letters."""
+    """Windows writes `\\`, macOS parts accents from their letters, and pasting brings no-break spaces."""
     forward = name.replace("\\", "/")
-    spellings = (forward, name, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward))
-    for spelling in dict.fromkeys(spellings):
+    accents = (unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward))
+    for spelling in dict.fromkeys((forward, name, *accents, forward.replace("\xa0", " "))):
         parent, leaf = os.path.split(os.path.join(folder + "/", spelling))
         path = os.path.join(real_folder(parent), leaf)
         try:
