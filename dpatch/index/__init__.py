@@ -1,0 +1,1 @@
+"""The sharded index: one shard's cells, graph and search, and the router between shards."""

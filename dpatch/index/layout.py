@@ -1,0 +1,103 @@
+"""How a collection is cut up: into regions by LBG, regions into shards, and each region into cells."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dpatch.clustering import lbg
+from dpatch.kernels.blocks import ID, LABEL, Cells, pack
+from dpatch.kernels.scan import nearest
+
+# Shards are planned this full, so that few overflow when the regions' true sizes are known.
+_PLANNED_FILL = 0.78
+
+# The largest cell, in multiples of the mean.
+CELL_CAP = 2.5
+
+
+class Layout(NamedTuple):
+    regions: int
+    shards: int  # as planned; one that overflows is cut again
+    shard_size: int  # the most vectors in a shard
+    cell_size: int  # the mean
+
+    @staticmethod
+    def of(count: int, shard_size: int = 0) -> "Layout":
+        """For `count` vectors. Regions and cells grow with √count, which keeps routing cheap."""
+        shard_size = shard_size or min(max(160_000, math.ceil(count / 1000 / _PLANNED_FILL)), 2_000_000)
+        shards = 1 if count <= shard_size else math.ceil(count / shard_size / _PLANNED_FILL)
+        cell_size = int(min(np.clip(math.sqrt(count) / 32, 128, 1024), max(shard_size // 8, 16)))
+        regions = min(max(round(math.sqrt(count) / 4), 4 * shards), max(count // cell_size, 1))
+        return Layout(regions, min(shards, regions), shard_size, cell_size)
+
+
+def principal_order(vectors: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """The rows in their order along the direction of most spread."""
+    centred = vectors - np.average(vectors, axis=0, weights=weights)
+    weighted = centred if weights is None else centred * weights[:, None]
+    axis = np.linalg.eigh(centred.T.astype(np.float64) @ weighted)[1][:, -1]
+    return np.argsort(centred @ axis, kind="stable")
+
+
+def group_regions(centres: np.ndarray, weights: np.ndarray, groups: int) -> list[np.ndarray]:
+    """Neighbouring regions in `groups` sets of about equal weight, by repeated halving."""
+    if groups == 1:
+        return [np.arange(len(centres))]
+    order = principal_order(centres, weights + 1e-9)
+    left = groups // 2
+    cut = int(np.abs(np.cumsum(weights[order]) - weights.sum() * left / groups).argmin()) + 1
+    cut = min(max(cut, left), len(order) - (groups - left))
+    return [
+        side[members]
+        for side, count in ((order[:cut], left), (order[cut:], groups - left))
+        for members in group_regions(centres[side], weights[side], count)
+    ]
+
+
+class Cut(NamedTuple):
+    """One shard's cells."""
+
+    cells: Cells
+    centres: np.ndarray  # (cells, D)
+    regions: np.ndarray  # (cells,): the region that each lies in
+
+
+def cut_cells(
+    vectors: np.ndarray, tags: np.ndarray, regions: np.ndarray, cell_size: int, rng: np.random.Generator
+) -> Cut:
+    """Cluster each region's vectors into cells of capped size, each sorted by label and id."""
+    members, homes = [], []
+    for rows in _partition(regions):
+        count = round(len(rows) / cell_size)
+        parts = [rows]
+        if count > 1:
+            local = vectors[rows] - vectors[rows].mean(axis=0)
+            codebook = lbg.cluster(local, lbg.schedule(count, lbg.QUICK), rng, even=True)
+            parts = [rows[part] for part in _partition(nearest(local, codebook.centres)[0])]
+        capped = [cell for part in parts for cell in _capped(vectors, part, int(CELL_CAP * cell_size))]
+        members += capped
+        homes += [regions[rows[0]]] * len(capped)
+    sizes = np.array([len(cell) for cell in members])
+    order = np.concatenate(members)
+    order = order[np.lexsort((tags[order, ID], tags[order, LABEL], np.repeat(np.arange(len(sizes)), sizes)))]
+    centres = np.stack([vectors[cell].mean(axis=0, dtype=np.float64) for cell in members]).astype(np.float32)
+    return Cut(pack(vectors[order], tags[order], sizes), centres, np.array(homes, np.int64))
+
+
+def flat_cells(vectors: np.ndarray, tags: np.ndarray) -> Cells:
+    """The layout for exact search, which reads every cell anyway."""
+    order = np.lexsort((tags[:, ID], tags[:, LABEL]))
+    return pack(vectors[order], tags[order])
+
+
+def _partition(keys: np.ndarray) -> list[np.ndarray]:
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+
+
+def _capped(vectors: np.ndarray, rows: np.ndarray, cap: int) -> list[np.ndarray]:
+    if len(rows) <= cap:
+        return [rows]
+    halves = np.array_split(rows[principal_order(vectors[rows])], 2)
+    return [cell for half in halves for cell in _capped(vectors, half, cap)]

@@ -1,0 +1,99 @@
+"""Search within one shard, which fetches its cells only when a query first needs them."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from dpatch.index.graph import DEGREE
+from dpatch.index.walk import Graph, walk
+from dpatch.kernels.blocks import GROUP, ID, Cells, aligned, fill
+from dpatch.kernels.jit import plain
+from dpatch.kernels.scan import scan
+from dpatch.kernels.scores import Probes, Queries
+from dpatch.kernels.shortlist import Neighbours
+from dpatch.kernels.simd import LANES
+
+# Cells are fetched in pages of this many slots.
+PAGE = 64
+
+# Scanned vectors that take as long as one vector reached by a walk.
+_WALK_COST = 24
+
+# For each range of slots: its `vectors`, its `tags` and, if there is a graph, its `graph`.
+Fetch = Callable[[list[tuple[int, int]]], Iterable[Mapping[str, np.ndarray]]]
+
+
+class Search(NamedTuple):
+    k: int
+    per_class: bool = False
+    width: int = 0  # of the walk; 0 for none
+
+
+class Shard:
+    def __init__(
+        self, starts: np.ndarray, dimensions: int, has_graph: bool, fetch: Fetch, removed: np.ndarray
+    ) -> None:
+        """`starts` gives each cell's first slot. Vectors of the `removed` groups are never found."""
+        slots, cells = int(starts[-1]), len(starts) - 1
+        blocks = aligned((slots // LANES, dimensions + 1, LANES))
+        self.cells = Cells(blocks, np.empty((slots, 3), np.int64), plain(starts, np.int64))
+        walkable = slots if has_graph else 0
+        self.graph = Graph(
+            np.empty((walkable, DEGREE), np.int32),
+            aligned((walkable, dimensions)),
+            np.repeat(np.arange(cells, dtype=np.int32), np.diff(starts) // LANES),
+            np.zeros(cells, np.bool_),
+        )
+        self._pages = np.zeros(-(-slots // PAGE), np.bool_)
+        self._fetch, self._removed, self._lock = fetch, removed, threading.Lock()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in (*self.cells, *self.graph))
+
+    def search(self, queries: Queries, probes: Probes | None, how: Search) -> tuple[Neighbours, int]:
+        """Scan the probed cells, or all, and walk on. Also counts the work, in scanned vectors."""
+        if not self._pages.all():
+            self._load(np.arange(len(self.graph.loaded)) if probes is None else probes.cells)
+        found = scan(self.cells, queries, how.k, probes, per_class=how.per_class)
+        if probes is None:
+            return Neighbours.of(found, self.cells.tags), len(self.cells.tags) * len(queries.rows)
+        work = int(np.diff(self.cells.starts).take(probes.cells).sum())
+        if how.width:
+            waiting = np.arange(len(queries.rows))
+            while len(waiting):
+                waiting, wanted, measured = walk(
+                    self.cells, self.graph, queries, waiting, probes, found, how.width, how.per_class
+                )
+                self._load(wanted)
+                work += _WALK_COST * measured
+        return Neighbours.of(found, self.cells.tags), work
+
+    def _load(self, cells: np.ndarray) -> None:
+        if not len(cells):
+            return
+        first, last = self.cells.starts[:-1] // PAGE, -(-self.cells.starts[1:] // PAGE)
+        with self._lock:
+            size = len(self._pages) + 1
+            depth = np.bincount(first[cells], minlength=size) - np.bincount(last[cells], minlength=size)
+            missing = (np.cumsum(depth)[:-1] > 0) & ~self._pages
+            edges = np.flatnonzero(np.diff(missing, prepend=False, append=False))
+            ranges = [
+                (a, b) for a, b in np.minimum(edges * PAGE, len(self.cells.tags)).reshape(-1, 2).tolist()
+            ]
+            for (start, stop), stored in zip(ranges, self._fetch(ranges), strict=True):
+                self._place(start, stop, stored)
+            present = np.append(0, np.cumsum(self._pages | missing))
+            self.graph.loaded[:] = present[last] - present[first] == last - first
+            self._pages |= missing
+
+    def _place(self, start: int, stop: int, stored: Mapping[str, np.ndarray]) -> None:
+        vectors, tags = plain(stored["vectors"]), self.cells.tags[start:stop]
+        tags[:] = stored["tags"]
+        if len(self._removed):
+            tags[np.isin(tags[:, GROUP], self._removed), ID] = -1
+        fill(self.cells.blocks[start // LANES : stop // LANES], vectors, tags)
+        if len(self.graph.vectors):
+            self.graph.neighbours[start:stop], self.graph.vectors[start:stop] = stored["graph"], vectors

@@ -1,0 +1,1 @@
+"""Vector primitives and the distance scan: arrays in, arrays out."""

@@ -1,0 +1,26 @@
+"""How every kernel is compiled: cached on disk, and free of the GIL."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+
+def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    # Sums may be reordered and fused, but infinities keep their meaning.
+    return numba.njit(
+        cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}, **options
+    )
+
+
+compiled = _compiler()
+
+# For loops that allocate nothing. Without reference counts, passing an array costs no atomic operation.
+inner = _compiler(_nrt=False)
+
+
+def plain(values: ArrayLike, dtype: DTypeLike = np.float32) -> np.ndarray:
+    """A writable C array. Any other layout would make Numba compile a kernel a second time."""
+    return np.require(values, dtype, ["C", "W", "A", "E"])

@@ -1,0 +1,137 @@
+"""Scores of a tile of queries against a cell, under the Euclidean or the tangent distance.
+
+A query is 1 + L rows: its vector q, then L orthonormal or null tangents t. Its squared distance to x
+is ‖Δ‖² − Σ(t·Δ)², with Δ = x − q; L = 0 is the Euclidean distance. Its score is (‖q‖² − distance) / 2.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dpatch.kernels.blocks import Cells, aligned, score_rows
+from dpatch.kernels.jit import compiled, inner, plain
+from dpatch.kernels.simd import LANES, TILE_ROWS, prefetch
+
+
+class Queries(NamedTuple):
+    rows: np.ndarray  # (n, 1 + L, D) float32
+    skip: np.ndarray  # (n,) int64: a group that the query must not match, or −1
+
+    @staticmethod
+    def of(rows: np.ndarray, skip: np.ndarray | None = None) -> "Queries":
+        """From vectors (n, D), or from vectors with their tangents (n, 1 + L, D)."""
+        rows = plain(rows[:, None] if rows.ndim == 2 else rows)
+        return Queries(rows, np.full(len(rows), -1, np.int64) if skip is None else plain(skip, np.int64))
+
+    def take(self, which: np.ndarray | slice) -> "Queries":
+        if isinstance(which, slice):
+            return Queries(self.rows[which], self.skip[which])
+        return Queries(self.rows.take(which, axis=0), self.skip.take(which))
+
+
+class Probes(NamedTuple):
+    """Query q looks at the cells `cells[offsets[q]:offsets[q + 1]]`, of which the first is its best guess."""
+
+    offsets: np.ndarray  # (n + 1,) int64
+    cells: np.ndarray  # int32
+
+    @staticmethod
+    def of(counts: np.ndarray, cells: np.ndarray) -> "Probes":
+        return Probes(np.append(0, np.cumsum(counts, dtype=np.int64)), plain(cells, np.int32))
+
+    def take(self, start: int, stop: int) -> "Probes":
+        offsets = self.offsets[start : stop + 1]
+        return Probes(offsets - offsets[0], self.cells[offsets[0] : offsets[-1]])
+
+
+class Scorer(NamedTuple):
+    """Queries made ready for `score_tile`, with its scratch space."""
+
+    rows: np.ndarray  # the queries' rows, flat
+    own: np.ndarray  # (n, 1 + L): each row's product with its query's vector
+    which: np.ndarray
+    scores: np.ndarray
+
+    @staticmethod
+    def of(queries: Queries, cells: Cells) -> "Scorer":
+        count, height, dimensions = queries.rows.shape
+        if dimensions + 1 != cells.blocks.shape[1]:
+            raise ValueError(f"queries have {dimensions} dimensions, the cells {cells.blocks.shape[1] - 1}")
+        widest = int(np.diff(cells.starts).max(initial=0)) + LANES
+        return Scorer(
+            queries.rows.reshape(count * height, dimensions),
+            _own_products(queries.rows),
+            np.empty(TILE_ROWS * height + 1, np.int64),
+            aligned((TILE_ROWS * height + 1, widest)),
+        )
+
+
+@compiled
+def _own_products(rows: np.ndarray) -> np.ndarray:
+    own = np.empty(rows.shape[:2], np.float32)
+    for q in range(rows.shape[0]):
+        for t in range(rows.shape[1]):
+            total = np.float32(0)
+            for d in range(rows.shape[2]):
+                total += rows[q, t, d] * rows[q, 0, d]
+            own[q, t] = total
+    return own
+
+
+@inner
+def score_tile(cells: Cells, cell: int, members: np.ndarray, at: int, used: int, scorer: Scorer) -> None:
+    """Score the queries members[at : at + used]. That of the i-th lands in row i (1 + L) of the scores."""
+    start, stop = cells.starts[cell], cells.starts[cell + 1]
+    height = scorer.own.shape[1]
+    for i in range(used):
+        for t in range(height):
+            scorer.which[i * height + t] = members[at + i] * height + t
+    for i in range(at + used, min(at + used + TILE_ROWS, len(members))):
+        for d in range(0, scorer.rows.shape[1] + LANES - 1, LANES):
+            prefetch(scorer.rows, members[i] * height, d)
+    score_rows(scorer.rows, scorer.which, used * height, cells.blocks, start, stop, scorer.scores)
+    if height == 1:
+        return
+    scores, spare, bias = scorer.scores, len(scorer.scores) - 1, cells.blocks.shape[1] - 1
+    for block in range((stop - start) // LANES):
+        for lane in range(LANES):
+            scores[spare, np.uint64(block * LANES + lane)] = cells.blocks[start // LANES + block, bias, lane]
+    for i in range(used):
+        row = i * height
+        for t in range(1, height):
+            own = scorer.own[members[at + i], t]
+            for j in range(np.uint64(stop - start)):
+                along = scores[row + t, j] - scores[spare, j] - own
+                scores[row, j] += np.float32(0.5) * along * along
+
+
+@inner
+def distance_from(delta: np.ndarray, rows: np.ndarray, q: int) -> np.float32:
+    """‖Δ‖² − Σ(t·Δ)² for the tangents of query q."""
+    total = np.float32(0)
+    for d in range(len(delta)):
+        total += delta[d] * delta[d]
+    for t in range(1, rows.shape[1]):
+        along = np.float32(0)
+        for d in range(len(delta)):
+            along += rows[q, t, d] * delta[d]
+        total -= along * along
+    return max(total, np.float32(0))
+
+
+@compiled
+def by_cell(probes: Probes, first: int, last: int, cells: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Probes first..last of each query, sorted by cell: offsets per cell, the queries, the probes' numbers."""
+    offsets = np.zeros(cells + 2, np.int64)
+    for q in range(len(probes.offsets) - 1):
+        for j in range(probes.offsets[q] + first, min(probes.offsets[q] + last, probes.offsets[q + 1])):
+            offsets[probes.cells[j] + 2] += 1
+    for cell in range(cells):
+        offsets[cell + 2] += offsets[cell + 1]
+    members, numbers = np.empty(offsets[cells + 1], np.int64), np.empty(offsets[cells + 1], np.int32)
+    for q in range(len(probes.offsets) - 1):
+        for j in range(probes.offsets[q] + first, min(probes.offsets[q] + last, probes.offsets[q + 1])):
+            place = offsets[probes.cells[j] + 1]
+            members[place], numbers[place] = q, j
+            offsets[probes.cells[j] + 1] += 1
+    return offsets, members, numbers

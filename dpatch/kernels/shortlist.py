@@ -1,0 +1,111 @@
+"""The nearest vectors found so far for each query, ordered by distance and then by id."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dpatch.kernels.blocks import ID, LABEL
+from dpatch.kernels.jit import compiled, inner, plain
+
+
+class Shortlist(NamedTuple):
+    """Hits within one set of cells. Unused places have distance inf and slot −1."""
+
+    distances: np.ndarray  # (queries, k) float32, squared
+    slots: np.ndarray  # (queries, k) int32
+
+    @staticmethod
+    def empty(queries: int, k: int) -> "Shortlist":
+        return Shortlist(np.full((queries, k), np.inf, np.float32), np.full((queries, k), -1, np.int32))
+
+
+class Neighbours(NamedTuple):
+    """Hits by their ids, which mean the same in every shard. Unused places have inf, −1 and −1."""
+
+    distances: np.ndarray  # (queries, k) float32, squared
+    ids: np.ndarray  # (queries, k) int64
+    labels: np.ndarray  # (queries, k) int32
+
+    @staticmethod
+    def empty(queries: int, k: int) -> "Neighbours":
+        distances, labels = Shortlist.empty(queries, k)
+        return Neighbours(distances, np.full((queries, k), -1, np.int64), labels)
+
+    @staticmethod
+    def of(found: Shortlist, tags: np.ndarray) -> "Neighbours":
+        return Neighbours(found.distances, *_look_up(found.slots, tags))
+
+    def merge(self, rows: np.ndarray, other: "Neighbours", per_class: bool) -> None:
+        """Take the hits `other` into the given rows. With `per_class`, a label keeps only its best."""
+        classes = max(self.labels[rows].max(initial=0), other.labels.max(initial=0)) + 1 if per_class else 0
+        theirs = (plain(other.distances), plain(other.ids, np.int64), plain(other.labels, np.int32))
+        _merge(self, plain(rows, np.int64), Neighbours(*theirs), int(classes))
+
+
+@compiled
+def _look_up(slots: np.ndarray, tags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    ids, labels = np.empty(slots.shape, np.int64), np.empty(slots.shape, np.int32)
+    for q in range(slots.shape[0]):
+        for j in range(slots.shape[1]):
+            slot = slots[q, j]
+            ids[q, j] = tags[slot, ID] if slot >= 0 else -1
+            labels[q, j] = tags[slot, LABEL] if slot >= 0 else -1
+    return ids, labels
+
+
+@inner
+def place_to_win(found: Shortlist, q: int, tags: np.ndarray, slot: int, per_class: bool) -> int:
+    """The place that `slot` must take to be listed: that of its class if it has one, else the last."""
+    last = found.slots.shape[1] - 1
+    if per_class:
+        for j in range(last):
+            held = found.slots[q, j]
+            if held < 0 or tags[held, LABEL] == tags[slot, LABEL]:
+                return j
+    return last
+
+
+@inner
+def offer(found: Shortlist, q: int, place: int, distance: float, slot: int, tags: np.ndarray) -> None:
+    """List `slot` for query q, in order, if it beats what is at `place`, which then drops out."""
+    j = place + 1
+    while j > 0:
+        rival = found.distances[q, j - 1]
+        if distance > rival or (distance == rival and tags[slot, ID] >= tags[found.slots[q, j - 1], ID]):
+            break
+        if j <= place:
+            found.distances[q, j], found.slots[q, j] = rival, found.slots[q, j - 1]
+        j -= 1
+    if j <= place:
+        found.distances[q, j], found.slots[q, j] = distance, slot
+
+
+@compiled
+def _merge(into: Neighbours, rows: np.ndarray, other: Neighbours, classes: int) -> None:
+    k = into.ids.shape[1]
+    distances, ids, labels = np.empty(k, np.float32), np.empty(k, np.int64), np.empty(k, np.int32)
+    seen_by = np.zeros(classes, np.int64)
+    for i in range(len(rows)):
+        q, ours, theirs, used = rows[i], 0, 0, 0
+        while used < k:
+            mine = into.distances[q, ours] if ours < k else np.inf
+            yours = other.distances[i, theirs] if theirs < k else np.inf
+            if mine == np.inf and yours == np.inf:
+                break
+            if mine < yours or (mine == yours and into.ids[q, ours] <= other.ids[i, theirs]):
+                distances[used], ids[used], labels[used] = mine, into.ids[q, ours], into.labels[q, ours]
+                ours += 1
+            else:
+                distances[used], ids[used], labels[used] = (
+                    yours,
+                    other.ids[i, theirs],
+                    other.labels[i, theirs],
+                )
+                theirs += 1
+            if classes:
+                if seen_by[labels[used]] == i + 1:
+                    continue
+                seen_by[labels[used]] = i + 1
+            used += 1
+        for j in range(used):
+            into.distances[q, j], into.ids[q, j], into.labels[q, j] = distances[j], ids[j], labels[j]
