@@ -1,0 +1,1 @@
+"""From an image to vectors: points, patches, tangents and projections."""

@@ -1,0 +1,54 @@
+"""Cutting patches out of an image's planes."""
+
+import numpy as np
+
+from dpatch.features.planes import Plane
+from dpatch.kernels.jit import inner, plain
+from dpatch.settings import Settings
+
+# Added to a patch's variance before dividing by its root, so that noise in a flat patch stays small.
+CONTRAST_FLOOR = 1e-3
+
+
+def cut_patches(planes: list[Plane], points: np.ndarray, settings: Settings) -> np.ndarray:
+    """(n, size · size · channels) float32, with the channels innermost."""
+    patches = np.empty((len(points), settings.patch_values), np.float32)
+    points = plain(points, np.int16)
+    for scale, plane in enumerate(planes):
+        _cut(plane.values.reshape(len(plane.values), -1), scale, points, settings.patch_size, patches)
+    if settings.normalise:
+        _normalise(patches, CONTRAST_FLOOR)
+    return patches
+
+
+def relative_positions(planes: list[Plane], points: np.ndarray) -> np.ndarray:
+    """(n, 2): each point's y and x as a share of the image's height and width."""
+    return (points[:, 1:] + 0.5) / np.array([plane.shape for plane in planes])[points[:, 0]]
+
+
+@inner
+def _cut(lines: np.ndarray, scale: int, points: np.ndarray, size: int, patches: np.ndarray) -> None:
+    length = patches.shape[1] // size
+    for i in range(len(points)):
+        if points[i, 0] == scale:
+            left = np.uint64(points[i, 2] * (length // size))
+            for row in range(size):
+                y, at = np.uint64(points[i, 1] + row), np.uint64(row * length)
+                for j in range(np.uint64(length)):
+                    patches[i, at + j] = lines[y, left + j]
+
+
+@inner
+def _normalise(patches: np.ndarray, floor: float) -> None:
+    """x → (x − mean) / √(variance + floor), in place."""
+    count = patches.shape[1]
+    for i in range(len(patches)):
+        total, squares = np.float32(0), np.float32(0)
+        for j in range(count):
+            total += patches[i, j]
+        mean = total / np.float32(count)
+        for j in range(count):
+            squares += (patches[i, j] - mean) ** 2
+        gain = np.float32(1 / np.sqrt(squares / count + floor))
+        for j in range(count):
+            patches[i, j] = (patches[i, j] - mean) * gain

@@ -1,0 +1,111 @@
+"""An image as a recipe sees it: turned, normalised, and rescaled once for each window size."""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from dpatch.kernels.jit import compiled, plain
+from dpatch.settings import LONGEST_SIDE, Settings
+
+COPIES = {"none": 1, "mirror": 2, "rotate": 8}
+
+# The most pixels in a working image, and in any rescaling of it.
+MOST_PIXELS = 2**22
+
+# With a fixed size or height, the other side is at most this many times as long.
+_MOST_ELONGATED = 16
+
+
+class Plane(NamedTuple):
+    """One scale of an image. With the padding, the patch centred on (y, x) starts at row y, column x."""
+
+    shape: tuple[int, int]  # without padding
+    values: np.ndarray  # padded (H, W, channels): what patches are cut from
+    grey: np.ndarray  # padded (H, W): what points are found on
+
+
+def scaled_shape(height: int, width: int, factor: float) -> tuple[int, int]:
+    factor = min(factor, LONGEST_SIDE / max(height, width), (MOST_PIXELS / (height * width)) ** 0.5)
+    return max(round(height * factor), 1), max(round(width * factor), 1)
+
+
+def working_shape(height: int, width: int, settings: Settings) -> tuple[int, int]:
+    """The size at which a model holds an image."""
+    side = settings.height or settings.size
+    if not side:
+        return scaled_shape(height, width, 1)
+    factor = side / (height if settings.height else min(height, width))
+    return scaled_shape(height, width, min(factor, _MOST_ELONGATED * side / max(height, width)))
+
+
+def turned(image: np.ndarray, copy: int) -> np.ndarray:
+    """Copy 0 to 7 of an image: mirrored if `copy` is odd, then turned by `copy // 2` quarters."""
+    return np.rot90(image[:, ::-1] if copy % 2 else image, copy // 2) if copy else image
+
+
+def two_bin(image: np.ndarray) -> np.ndarray:
+    """The two-piece linear map that sends the minimum, median and maximum to 0, ½ and 1."""
+    low, middle, high = image.min(), np.median(image), image.max()
+    spans = np.where(image < middle, middle - low, high - middle)
+    return plain(0.5 + 0.5 * (image - middle) / np.maximum(spans, 1e-12))
+
+
+def resized(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    if shape == image.shape[:2]:
+        return image
+    channels = [Image.fromarray(plain(image[:, :, c])) for c in range(image.shape[2])]
+    return np.stack([np.asarray(c.resize(shape[::-1], Image.Resampling.BILINEAR)) for c in channels], axis=2)
+
+
+def plane_shapes(height: int, width: int, settings: Settings) -> list[tuple[int, int]]:
+    """One for each window that fits into the image, and for the smallest in any case."""
+    windows = settings.scales or (settings.patch_size,)
+    fitting = [window for window in windows if window <= min(height, width)] or windows[:1]
+    return [scaled_shape(height, width, settings.patch_size / window) for window in fitting]
+
+
+def planes_of(image: np.ndarray, settings: Settings) -> list[Plane]:
+    """`image` is (H, W, channels) float32."""
+    if settings.two_bin:
+        image = two_bin(image)
+    planes = []
+    for shape in plane_shapes(image.shape[0], image.shape[1], settings):
+        values = plain(resized(image, shape))
+        values = padded = _pad(values, settings.patch_size, settings.padding == "zero")
+        if settings.sobel:
+            values = sobel(padded)
+        planes.append(Plane(shape, values, padded[:, :, 0] if padded.shape[2] == 1 else padded.mean(axis=2)))
+    return planes
+
+
+@compiled
+def _pad(image: np.ndarray, size: int, zero: bool) -> np.ndarray:
+    height, width, channels = image.shape
+    padded = np.zeros((height + size - 1, width + size - 1, channels), np.float32)
+    for y in range(padded.shape[0]):
+        for x in range(padded.shape[1]):
+            row, column = min(max(y - size // 2, 0), height - 1), min(max(x - size // 2, 0), width - 1)
+            if not zero or (row == y - size // 2 and column == x - size // 2):
+                for c in range(channels):
+                    padded[y, x, c] = image[row, column, c]
+    return padded
+
+
+@compiled
+def sobel(image: np.ndarray) -> np.ndarray:
+    """(H, W, 2 C): each channel's gradient along x, then along y, per pixel. The border repeats."""
+    height, width, channels = image.shape
+    gradients = np.empty((height, width, 2 * channels), np.float32)
+    for y in range(height):
+        up, down = max(y - 1, 0), min(y + 1, height - 1)
+        for x in range(width):
+            left, right = max(x - 1, 0), min(x + 1, width - 1)
+            for c in range(channels):
+                falling = image[down, right, c] - image[up, left, c]
+                rising = image[up, right, c] - image[down, left, c]
+                across = image[y, right, c] - image[y, left, c]
+                along = image[down, x, c] - image[up, x, c]
+                gradients[y, x, c] = (falling + rising + across + across) / np.float32(8)
+                gradients[y, x, channels + c] = (falling - rising + along + along) / np.float32(8)
+    return gradients

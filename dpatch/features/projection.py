@@ -1,0 +1,80 @@
+"""The linear map from a patch to its vector: PCA from mergeable moments, or the DCT."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dpatch.settings import Settings
+
+# Whitening divides by √(variance + this share of the mean variance), which leaves noise small.
+WHITENING_FLOOR = 0.1
+
+
+class Moments(NamedTuple):
+    """Of a set of rows. `+` gives those of the union (Chan, Golub and LeVeque)."""
+
+    weight: int
+    mean: np.ndarray  # (P,)
+    scatter: np.ndarray  # (P, P): Σ (x − mean)(x − mean)ᵀ
+
+    @staticmethod
+    def of(rows: np.ndarray) -> "Moments":
+        mean = rows.sum(axis=0, dtype=np.float64) / max(len(rows), 1)
+        centred = rows - mean.astype(rows.dtype)
+        return Moments(len(rows), mean, (centred.T @ centred).astype(np.float64))
+
+    def __add__(self, other: "Moments") -> "Moments":  # type: ignore[override]
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / max(weight, 1)
+        between = np.outer(gap, gap * (self.weight * share))
+        return Moments(weight, self.mean + gap * share, self.scatter + other.scatter + between)
+
+
+class Projection(NamedTuple):
+    """vector = (patch − mean) · matrix, followed by (position − ½) · spread if the recipe has positions."""
+
+    mean: np.ndarray  # (P,)
+    matrix: np.ndarray  # (P, D)
+    spread: np.ndarray  # (2,), or (0,)
+
+
+def needs_moments(settings: Settings) -> bool:
+    return settings.reduction == "pca" or settings.whiten or settings.position > 0
+
+
+def principal_axes(moments: Moments, dimensions: int) -> np.ndarray:
+    """(P, D), by falling variance. The largest entry of each axis is positive."""
+    from scipy.linalg import eigh
+
+    size = len(moments.mean)
+    axes = eigh(moments.scatter, subset_by_index=(size - dimensions, size - 1))[1][:, ::-1]
+    return axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(dimensions)])
+
+
+def cosine_axes(size: int, channels: int, dimensions: int) -> np.ndarray:
+    """(P, D): the orthonormal DCT-II waves of lowest frequency, of each channel in turn."""
+    steps = np.arange(size)
+    waves = np.cos(np.pi * np.outer(steps + 0.5, steps) / size)
+    waves /= np.linalg.norm(waves, axis=0)
+    lowest = sorted(np.ndindex(size, size, channels), key=lambda wave: (wave[0] ** 2 + wave[1] ** 2, wave))
+    axes = np.zeros((size, size, channels, dimensions))
+    for d, (u, v, c) in enumerate(lowest[:dimensions]):
+        axes[:, :, c, d] = np.outer(waves[:, u], waves[:, v])
+    return axes.reshape(-1, dimensions)
+
+
+def learn_projection(moments: Moments | None, settings: Settings) -> Projection:
+    """`moments` are those of the training patches, if the recipe `needs_moments`."""
+    dimensions = min(settings.dimensions, settings.patch_values)
+    if moments is not None and settings.reduction == "pca":
+        matrix = principal_axes(moments, dimensions)
+    else:
+        matrix = cosine_axes(settings.patch_size, settings.channels, dimensions)
+    if moments is None:
+        return Projection(np.zeros(settings.patch_values), matrix, np.zeros(0))
+    variances = np.maximum((matrix * (moments.scatter @ matrix)).sum(axis=0) / moments.weight, 1e-12)
+    if settings.whiten:
+        gains = 1 / np.sqrt(variances + WHITENING_FLOOR * variances.mean())
+        matrix, variances = matrix * gains, variances * gains**2
+    spread = np.full(2 if settings.position else 0, settings.position * np.sqrt(variances.sum()))
+    return Projection(moments.mean, matrix, spread)

@@ -1,0 +1,1 @@
+"""From distances or histograms to scores and posteriors."""

@@ -1,0 +1,102 @@
+"""The log-linear model p(k|h) ∝ exp(Σ λₖc h_c) (Deselaers et al., section 3.5), by its sufficient statistics.
+
+The objective is Σ log p(k|h) − ‖λ‖² / 2s², and its gradient N − Q − λ/s², where N sums the histograms
+of class k and Q sums all histograms weighted by p(k|h). Histograms are normalised, so the bias folds into λ.
+
+Several models are trained in one pass, as weights (bins, models, classes): model m leaves out the
+images of fold m.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from dpatch.rules.linear import Histograms
+
+_SKETCH_RANK = 128
+
+
+class Batch(NamedTuple):
+    histograms: Histograms
+    labels: np.ndarray
+    weights: np.ndarray  # of each image
+    folds: np.ndarray  # the model that leaves each image out, or −1
+
+
+class Expectations(NamedTuple):
+    """What one pass over the histograms yields."""
+
+    loss: float  # −Σ log p(k|h)
+    residuals: np.ndarray  # N − Q: (bins, models, classes)
+    doubt: float  # Σ (1 − Σₖ p(k|h)²), which sets the scale of the objective's curvature
+
+    def __add__(self, other: "Expectations") -> "Expectations":  # type: ignore[override]
+        return Expectations(
+            self.loss + other.loss, self.residuals + other.residuals, self.doubt + other.doubt
+        )
+
+
+def log_softmax(scores: np.ndarray) -> np.ndarray:
+    shifted = scores - scores.max(axis=-1, keepdims=True)
+    total = np.exp(np.maximum(shifted, -60)).sum(axis=-1, keepdims=True, dtype=np.float64)
+    return shifted - np.log(total).astype(scores.dtype)
+
+
+def expectations(batch: Batch, weights: np.ndarray) -> Expectations:
+    bins, models, classes = weights.shape
+    flat = weights.reshape(bins, -1).astype(batch.histograms.dtype, copy=False)
+    loss, doubt, residuals = 0.0, 0.0, np.zeros_like(flat)
+    # A dense slice is still in the cache for its second product.
+    step = (1 << 21) // flat.shape[1] if issparse(batch.histograms) else (1 << 20) // bins
+    for start in range(0, len(batch.labels), max(step, 64)):
+        rows = slice(start, start + max(step, 64))
+        histograms = batch.histograms[rows] if step < len(batch.labels) else batch.histograms
+        if issparse(histograms) and flat.shape[1] >= 64 and 16 * histograms.size > histograms.shape[0] * bins:
+            histograms = csr_array(histograms).toarray()  # With many classes, BLAS wins despite the zeros.
+        labels, images = batch.labels[rows], np.arange(len(batch.labels[rows]))
+        shares = batch.weights[rows, None] * (batch.folds[rows, None] != np.arange(models))
+        logs = log_softmax((histograms @ flat).reshape(-1, models, classes))
+        # The floor keeps denormal numbers, which are slow, out of the product below.
+        posteriors = np.exp(np.maximum(logs, -40))
+        loss -= float((shares * logs[images, :, labels]).sum())
+        doubt += float((shares * (1 - (posteriors**2).sum(axis=2))).sum())
+        posteriors[images, :, labels] -= 1
+        posteriors *= shares[:, :, None].astype(flat.dtype)
+        residuals -= (posteriors.reshape(len(labels), -1).T @ histograms).T
+    return Expectations(loss, residuals.reshape(weights.shape), doubt)
+
+
+class Survey(NamedTuple):
+    """What the solvers need to know of the histograms beforehand, with S = Σ h hᵀ."""
+
+    weight: float  # of all images
+    largest_sum: float  # F of GIS
+    diagonal: np.ndarray  # of S: (bins,)
+    sketch: np.ndarray  # S · `probe`: (bins, rank)
+
+    @staticmethod
+    def of(batch: Batch) -> "Survey":
+        rows, weights = batch.histograms, batch.weights.astype(np.float32)
+        sketch = rows.T @ (rows @ probe(rows.shape[1]) * weights[:, None])
+        largest = float(rows.sum(axis=1).max(initial=0))
+        return Survey(float(weights.sum()), largest, (rows * rows).T @ weights.astype(np.float64), sketch)
+
+    def __add__(self, other: "Survey") -> "Survey":  # type: ignore[override]
+        largest = max(self.largest_sum, other.largest_sum)
+        return Survey(
+            self.weight + other.weight, largest, self.diagonal + other.diagonal, self.sketch + other.sketch
+        )
+
+
+def probe(bins: int) -> np.ndarray:
+    """The fixed random directions along which S is sketched."""
+    return np.random.default_rng(0).standard_normal((bins, min(_SKETCH_RANK, bins)), np.float32)
+
+
+def observed(batch: Batch, models: int, classes: int) -> np.ndarray:
+    """N: (bins, models, classes)."""
+    images, model = np.nonzero(batch.folds[:, None] != np.arange(models))
+    places = (images, model * classes + batch.labels[images])
+    members = csr_array((batch.weights[images], places), (len(batch.labels), models * classes))
+    return (csr_array(batch.histograms).T @ members).toarray().reshape(-1, models, classes)
