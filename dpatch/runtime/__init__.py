@@ -1,0 +1,1 @@
+"""Running tasks in this process or on a Dask cluster. Nothing here knows of images."""
