@@ -1,3 +1,43 @@
 """Classify, index and search image collections by their small patches."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from dpatch.errors import ClusterError, DpatchError, DpatchWarning, InputError, StoreError
+
+if TYPE_CHECKING:
+    from dpatch.classifier import PatchClassifier, load
+    from dpatch.patch_index import PatchIndex
+    from dpatch.pipelines.dataset import open_store
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "ClusterError",
+    "DpatchError",
+    "DpatchWarning",
+    "InputError",
+    "PatchClassifier",
+    "PatchIndex",
+    "StoreError",
+    "load",
+    "open_store",
+]
+
+# These are imported on first use, so that the command line starts quickly.
+_HOMES = {
+    "PatchClassifier": "dpatch.classifier",
+    "load": "dpatch.classifier",
+    "PatchIndex": "dpatch.patch_index",
+    "open_store": "dpatch.pipelines.dataset",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dpatch' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

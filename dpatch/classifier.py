@@ -1,0 +1,158 @@
+"""The classifier, with scikit-learn's conventions."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from dpatch.errors import DpatchWarning, InputError
+from dpatch.pipelines import copies, grow, info
+from dpatch.pipelines.context import Location, Store, Temporary, ThreadRunner, session
+from dpatch.pipelines.fit import Training, fit
+from dpatch.pipelines.model import Model
+from dpatch.pipelines.predict import evaluate, predict
+from dpatch.pipelines.sources import open_source
+from dpatch.results import Evaluation, Predictions
+from dpatch.settings import FIELDS, STAGE, Settings
+
+# One keyword for each setting. None leaves it to the preset.
+_Parameters: Any = dataclasses.make_dataclass(
+    "_Parameters",
+    [
+        (name, Any, dataclasses.field(default="auto" if name == "preset" else None, kw_only=name != "preset"))
+        for name in FIELDS
+    ],
+    eq=False,
+    repr=False,
+)
+
+
+class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
+    """Classifies images by their patches. The keywords are the settings of docs/settings.md.
+
+    `images` is a NumPy, Dask or xarray array (images, height, width[, channels]), a list of arrays of any
+    sizes or of paths, or the path of a folder, a CSV file or a store. The work runs on the current Dask
+    client if there is one, else in this process.
+
+    After `fit`: `classes_`; `settings_`, the whole recipe; and `model_`, the stored model.
+    """
+
+    def fit(self, images: Any, labels: Any = None) -> Self:
+        """Train in a new folder under `workdir`, which is deleted with this classifier. `save` keeps it."""
+        training = Training.of(open_source(images, labels, need_labels=True), self.get_params(deep=False))
+        with session(self._run) as runner:
+            folder = Temporary(runner, training.first.workdir)
+            self._adopt(fit(runner, training, folder.store), folder, getattr(labels, "dtype", None))
+        if failures := self.model_.record["failures"]:
+            warnings.warn(
+                f"left out {len(failures)} unreadable images, such as {': '.join(failures[0])}",
+                DpatchWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def classify(self, images: Any) -> Predictions:
+        """Like `predict_proba`, but an unreadable image gets its error in place of raising it."""
+        with session(self._run) as runner:
+            return predict(runner, self._reader, open_source(images), self._run.workdir)
+
+    def predict_proba(self, images: Any) -> np.ndarray:
+        """(images, classes), in the order of `classes_`."""
+        predictions = self.classify(images)
+        if predictions.failures:
+            raise InputError(": ".join(predictions.failures[0]))
+        return predictions.probabilities
+
+    def predict(self, images: Any) -> np.ndarray:
+        best = self.predict_proba(images).argmax(axis=1)
+        return self.classes_[best]
+
+    def evaluate(self, images: Any, labels: Any = None) -> Evaluation:
+        with session(self._run) as runner:
+            return evaluate(
+                runner, self._reader, open_source(images, labels, need_labels=True), self._run.workdir
+            )
+
+    def score(self, images: Any, labels: Any = None, sample_weight: Any = None) -> float:
+        """The share of right answers. Labels may also come with the images."""
+        if labels is None:
+            return float(np.average(self.evaluate(images).right, weights=sample_weight))
+        return super().score(images, labels, sample_weight)
+
+    def add(self, images: Any, labels: Any = None) -> Self:
+        """Take more images, and perhaps more classes, into the model's folder."""
+        check_is_fitted(self)
+        source = open_source(images, labels, need_labels=bool(self.model_.members))
+        with session(self._run) as runner:
+            return self._adopt(
+                grow.add(runner, self.model_.store, source, self._reader.overrides),
+                self._folder,
+                self.classes_.dtype,
+            )
+
+    def remove(self, paths: Location | Sequence[Location]) -> Self:
+        """Take images out of the model's folder, by path or by folder. Arrays are called "image 0" and so on."""
+        check_is_fitted(self)
+        names = [paths] if isinstance(paths, str | os.PathLike) else paths
+        with session(self._run) as runner:
+            return self._adopt(
+                grow.remove(runner, self.model_.store, names), self._folder, self.classes_.dtype
+            )
+
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Copy the model to `path`. Another model there is replaced only with `overwrite`."""
+        check_is_fitted(self)
+        copies.save(ThreadRunner(), self.model_, Store.at(path), overwrite)
+
+    def info(self) -> dict[str, Any]:
+        check_is_fitted(self)
+        return info.describe(self.model_.store)
+
+    @property
+    def _run(self) -> Settings:
+        return Settings.of({name: getattr(self, name) for name in FIELDS if STAGE[name] == "run"})
+
+    @property
+    def _reader(self) -> Model:
+        """The model, reading files as the parameters now say."""
+        check_is_fitted(self)
+        return self.model_.reading(self.get_params(deep=False))
+
+    def _adopt(self, model: Model, folder: Temporary | None, label_type: Any = None) -> Self:
+        self.model_, self.settings_, self._folder = model, model.settings, folder
+        self.classes_ = np.array(model.classes)
+        if isinstance(label_type, np.dtype) and label_type.kind != "U":
+            typed = self.classes_.astype(label_type)
+            self.classes_ = typed if typed.tolist() == model.classes else self.classes_
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A model in a temporary folder travels inside the pickle, since the folder will not last."""
+        state = dict(super().__getstate__())
+        if folder := state.get("_folder"):
+            state["_folder"] = {name: folder.store.read(name) for name in folder.store.files()}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if files := state.get("_folder"):
+            folder = Temporary(ThreadRunner(), self._run.workdir)
+            for name, data in files.items():
+                folder.store.write(name, data)
+            self._adopt(Model(folder.store, self.model_.record), folder, self.classes_.dtype)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        return tags
+
+
+def load(path: Location) -> PatchClassifier:
+    """The model at `path`, as it is now. It is read from there as needed."""
+    model = Model.open(path)
+    return PatchClassifier(**model.record["settings"])._adopt(model, None)

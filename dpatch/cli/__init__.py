@@ -1,0 +1,1 @@
+"""The command line: a thin skin on the pipelines. Heavy modules are imported inside the commands."""

@@ -1,0 +1,202 @@
+"""The commands that look after a model and its jobs."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dpatch.cli.options import RUN, Images, Json, ModelPath, Overwrite, Scheduler, Workers, with_settings
+from dpatch.errors import StoreError
+
+if TYPE_CHECKING:
+    from dpatch.pipelines.model import Model
+
+_MOST_LISTED = 20
+
+
+def _report(verb: str, model: "Model") -> None:
+    from dpatch.report.text import shown
+
+    count = sum(shard["count"] for shard in model.record["images"]) - len(model.removed)
+    print(shown(f"{verb}. {model.store} now holds {count:,} images of {len(model.classes):,} classes."))
+
+
+@with_settings(("value_range", "frames", *RUN))
+def add(
+    model: ModelPath,
+    images: Images,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Add images, and perhaps classes, to a model without rebuilding it."""
+    from dpatch.cli.console import is_large, say_unreadable, working
+    from dpatch.pipelines import grow
+    from dpatch.pipelines.model import Model
+    from dpatch.pipelines.sources import open_source
+
+    before = Model.open(model)
+    source = open_source(images, need_labels=bool(before.members))
+    with working(options, scheduler, workers, is_large(len(source))) as runner:
+        after = grow.add(runner, before.store, source, options)
+    say_unreadable(after.record["failures"][len(before.record["failures"]) :], "left out")
+    _report("Added", after)
+
+
+@with_settings(RUN)
+def remove(
+    model: ModelPath,
+    images: Images,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Take images out of every answer at once. Their data stay until `compact`."""
+    from dpatch.cli.console import working
+    from dpatch.pipelines import grow
+    from dpatch.pipelines.model import Model
+
+    store = Model.open(model).store
+    with working(options, scheduler, workers) as runner:
+        after = grow.remove(runner, store, [images])
+    _report("Removed", after)
+
+
+@with_settings(RUN)
+def compact(
+    model: ModelPath, scheduler: Scheduler = None, workers: Workers = None, *, options: dict[str, Any]
+) -> None:
+    """Fold added images into one index, and delete removed images and earlier generations."""
+    from dpatch.cli.console import is_large, working
+    from dpatch.pipelines import grow
+    from dpatch.pipelines.model import Model
+
+    before = Model.open(model)
+    with working(options, scheduler, workers, is_large(before.record["next_id"])) as runner:
+        after = grow.compact(runner, before.store)
+    _report("Compacted", after)
+
+
+@with_settings(RUN)
+def export(
+    model: ModelPath,
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="Where the copy goes.")],
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Write a model for prediction alone, without pixels or file names."""
+    from dpatch.cli.console import working
+    from dpatch.pipelines import copies
+    from dpatch.pipelines.context import Store
+    from dpatch.pipelines.model import Model
+    from dpatch.report.text import shown
+
+    opened, store = Model.open(model), Store.at(target)
+    with working(options, scheduler, workers) as runner:
+        copies.export(runner, opened, store, overwrite)
+    print(shown(f"Exported to {store}"))
+
+
+def _lines(facts: Mapping[str, Any], indent: str = "") -> Iterator[str]:
+    for name, value in facts.items():
+        title = f"{indent}{name.replace('_', ' ')}:"
+        if value in ([], {}):
+            continue
+        if isinstance(value, dict) or name == "members":
+            for part in value if isinstance(value, list) else [value]:
+                yield title.replace("members", "member")
+                yield from _lines(part, indent + "  ")
+        elif name in ("choice", "unreadable"):
+            yield title if name == "choice" else f"{title} {len(value)}"
+            yield from (f"  {item if name == 'choice' else ': '.join(item)}" for item in value[:_MOST_LISTED])
+        elif isinstance(value, list):
+            more = f" and {len(value) - _MOST_LISTED:,} more" if len(value) > _MOST_LISTED else ""
+            yield f"{title} {', '.join(map(str, value[:_MOST_LISTED]))}{more}"
+        else:
+            yield f"{title} {value:g}" if isinstance(value, float) else f"{title} {value}"
+
+
+def info(
+    model: ModelPath,
+    as_json: Json = False,
+    settings: Annotated[
+        bool, typer.Option("--settings", help="Print only the settings, as TOML for --config.")
+    ] = False,
+) -> None:
+    """Show what a model, an index or an image store holds."""
+    import tomli_w
+
+    from dpatch.pipelines.context import Store
+    from dpatch.pipelines.info import describe
+    from dpatch.pipelines.model import Model
+    from dpatch.report.text import shown
+
+    if settings:
+        return print(tomli_w.dumps(Model.open(model).record["settings"]), end="")
+    facts = describe(Store.at(model))
+    print(json.dumps(facts) if as_json else "\n".join(map(shown, _lines(facts))))
+
+
+@with_settings(RUN)
+def verify(
+    model: ModelPath, scheduler: Scheduler = None, workers: Workers = None, *, options: dict[str, Any]
+) -> None:
+    """Read a whole model or store, and name every file that is missing or damaged."""
+    from dpatch.cli.console import say, working
+    from dpatch.pipelines import copies
+    from dpatch.pipelines.context import Store
+    from dpatch.report.text import shown
+
+    store = Store.at(model)
+    with working(options, scheduler, workers) as runner:
+        faults = copies.verify(runner, store)
+    for fault in faults[:-1]:
+        say(f"Error: {fault}")
+    if faults:
+        raise StoreError(faults[-1])
+    print(shown(f"{store} is whole."))
+
+
+def status(model: ModelPath, as_json: Json = False) -> None:
+    """Show the stage and progress of a model's jobs. Exits with 1 if one failed or died."""
+    from dpatch.pipelines.context import Store
+    from dpatch.pipelines.control import job_states
+    from dpatch.report.text import shown
+
+    finished, jobs = job_states(Store.at(model))
+    state = next(
+        (job.state for job in sorted(jobs, key=lambda job: not job.alive)),
+        "finished" if finished else "stopped",
+    )
+    if as_json:
+        print(json.dumps({"state": state, "usable": finished, "jobs": [asdict(job) for job in jobs]}))
+    else:
+        for job in jobs:
+            stage = f" in {job.stage}, at {job.done}/{job.total or '?'}" if job.stage else ""
+            message = "run its command again to resume" if job.state == "stopped" else job.message
+            print(shown(f"{job.verb}: {job.state}{stage}{': ' + message if message else ''}"))
+        if not jobs:
+            print("finished" if finished else "stopped; run its command again to resume")
+    if state in ("failed", "stopped"):
+        raise typer.Exit(1)
+
+
+def cancel(model: ModelPath) -> None:
+    """Stop a model's jobs. What they finished is kept, and the same command resumes them."""
+    from dpatch.pipelines import control
+    from dpatch.pipelines.context import Store
+    from dpatch.report.text import shown
+
+    asked, left = control.cancel(Store.at(model))
+    for job in asked:
+        waiting = any(other.name == job.name for other in left)
+        print(shown(f"{job.verb}: {'will stop when it next looks at the store' if waiting else 'cancelled'}"))
+    if not asked:
+        print("No job is running.")

@@ -1,0 +1,155 @@
+"""The commands that learn from images."""
+
+import json
+import shlex
+from typing import Annotated, Any
+
+import typer
+
+from dpatch.cli.options import (
+    ALL,
+    RUN,
+    Detach,
+    Images,
+    Json,
+    ModelPath,
+    Overwrite,
+    Scheduler,
+    Workers,
+    require_scheduler,
+    with_settings,
+)
+from dpatch.settings import Settings
+
+
+@with_settings(RUN)
+def demo(scheduler: Scheduler = None, workers: Workers = None, *, options: dict[str, Any]) -> None:
+    """Train and test on scikit-learn's handwritten digits, on a local cluster."""
+    from sklearn.datasets import load_digits
+
+    from dpatch.cli.console import working
+    from dpatch.pipelines import fit as fitting
+    from dpatch.pipelines.context import Temporary
+    from dpatch.pipelines.predict import evaluate
+    from dpatch.pipelines.sources import open_source
+    from dpatch.report.text import percent
+
+    digits, split = load_digits(), 1200
+    train = open_source(digits.images[:split], digits.target[:split])
+    test = open_source(digits.images[split:], digits.target[split:])
+    training = fitting.Training.of(train, options | {"preset": "koelsch2004", "size": 16})
+    with working(options, scheduler, 2 if scheduler is None and workers is None else workers) as runner:
+        folder = Temporary(runner, training.first.workdir)
+        summary = evaluate(runner, fitting.fit(runner, training, folder.store), test).summary()
+    print(f"Trained on {len(train):,} handwritten digits, and tested on {len(test):,} others.")
+    print(f"Error rate: {percent(summary['error_rate'])}")
+
+
+@with_settings(("value_range", "frames", *RUN))
+def ingest(
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="A folder, a CSV of path,label, or a zip archive.")
+    ],
+    store: Annotated[str, typer.Argument(metavar="STORE", help="Where the Zarr store goes.")],
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Decode images once, into a Zarr store that any command takes as IMAGES."""
+    from dpatch.cli.console import is_large, say_unreadable, working
+    from dpatch.pipelines import ingest as ingesting
+    from dpatch.pipelines.context import Store
+    from dpatch.pipelines.sources import open_source
+    from dpatch.report.text import shown
+
+    images, target = open_source(source), Store.at(store)
+    with working(options, scheduler, workers, is_large(len(images))) as runner:
+        record = ingesting.ingest(runner, images, target, Settings.of(options), overwrite)
+    say_unreadable(record["failures"], "left out; `dpatch info --json` lists them")
+    count = sum(shard["count"] for shard in record["images"])
+    print(shown(f"Stored {count:,} images of {len(record['classes']):,} classes in {target}"))
+
+
+@with_settings(ALL)
+def fit(
+    images: Images,
+    model: ModelPath,
+    overwrite: Overwrite = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and stop.")] = False,
+    detach: Detach = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Train a model. The same command resumes one that was interrupted."""
+    from dpatch.cli.console import is_large, say_unreadable, working
+    from dpatch.pipelines import control
+    from dpatch.pipelines import fit as fitting
+    from dpatch.pipelines.context import Store
+    from dpatch.pipelines.sources import open_source
+    from dpatch.report.text import shown
+
+    require_scheduler(detach, scheduler)
+    store = Store.at(model)
+    training = fitting.Training.of(open_source(images, need_labels=True), options)
+    if not dry_run and training.is_done(store, overwrite):
+        return print(shown(f"{store} already holds this model; nothing to do."))
+    plan = training.plan()
+    with working(options, scheduler, workers, not dry_run and is_large(plan.images, plan.patches)) as runner:
+        if dry_run:
+            for name, recipe in training.recipes.items():
+                prefix = f"If auto picks {name}. " if len(training.recipes) > 1 else ""
+                print(prefix + training.plan(recipe).describe(runner.memory))
+            return plan.refuse_if_too_large(store, runner.memory)
+        if detach:
+            control.detach_fit(runner, training, store, overwrite)
+        else:
+            fitted = fitting.fit(runner, training, store, overwrite)
+    if detach:
+        return print(shown(f"Submitted. Follow it with: dpatch status {shlex.quote(store.url)}"))
+    say_unreadable(fitted.record["failures"], "left out; `dpatch info --json` lists them")
+    print(
+        shown(
+            f"Trained on {sum(fitted.record['class_sizes']):,} images of {len(fitted.classes):,} classes: {store}"
+        )
+    )
+
+
+@with_settings(ALL)
+def compare(
+    train: Annotated[str, typer.Argument(metavar="TRAIN", help="Labelled images to train on.")],
+    test: Annotated[str, typer.Argument(metavar="TEST", help="Labelled images to test on.")],
+    as_json: Json = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Print the error of each of a preset's methods, as the papers' tables do."""
+    from dpatch.cli.console import is_large, say_unreadable, working
+    from dpatch.errors import InputError
+    from dpatch.pipelines import compare as comparing
+    from dpatch.pipelines.fit import Training
+    from dpatch.pipelines.sources import open_source
+    from dpatch.report.text import interval, percent, table
+
+    if fixed := [name for name in ("rule", "distance") if name in options]:
+        raise InputError(f"compare tries each {fixed[0]} of the preset; leave --{fixed[0]} out")
+    training = Training.of(open_source(train, need_labels=True), options)
+    tests, plan = open_source(test, need_labels=True), training.plan()
+    with working(options, scheduler, workers, is_large(plan.images, plan.patches)) as runner:
+        rows = list(comparing.compare(runner, training, tests))
+    say_unreadable(rows[0].evaluation.predictions.failures, "left out of the test")
+    results = [
+        {"method": row.method, "seconds": round(row.seconds, 1), **row.evaluation.summary()} for row in rows
+    ]
+    if as_json:
+        return print(json.dumps(results))
+    lines = [
+        (own["method"], percent(own["error_rate"]), interval(own["interval"]), f"{own['seconds']} s")
+        for own in results
+    ]
+    print(table([("Method", "Error", "95% interval", "Time"), *lines]))

@@ -1,0 +1,1 @@
+"""The verbs, composed of stages. Tasks get paths and return plain data."""

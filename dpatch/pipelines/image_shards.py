@@ -1,0 +1,116 @@
+"""Images in a segment: one flat array of pixels, with each image's offset, shape and range."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from dpatch.images import Picture
+from dpatch.runtime.cache import opened
+from dpatch.store.files import Store
+from dpatch.store.segments import Ref, write_segment
+
+
+class ImageShard(TypedDict):
+    pixels: Ref
+    count: int
+    area: int  # pixels in all
+
+
+class Entry(NamedTuple):
+    """One image of a collection."""
+
+    id: int
+    label: int  # −1 for none
+    path: str
+    size: tuple[int, int]  # height and width of the user's own upright image
+    picture: Picture
+
+
+def compact_picture(image: np.ndarray) -> Picture:
+    """A working image, as bytes where that loses nothing."""
+    levels = np.rint(np.clip(image, 0, 1) * 255).astype(np.uint8)
+    return (
+        Picture(levels, (0, 255))
+        if np.array_equal(levels / np.float32(255), image)
+        else Picture(image, (0, 1))
+    )
+
+
+def as_image(picture: Picture) -> np.ndarray:
+    """The working image that `compact_picture` was given."""
+    values = picture.values
+    return values / np.float32(255) if values.dtype == np.uint8 else values
+
+
+def write_images(store: Store, entries: Sequence[Entry]) -> ImageShard:
+    pictures = [entry.picture for entry in entries]
+    shapes = np.array([picture.values.shape for picture in pictures])
+    arrays = {
+        "pixels": np.concatenate([picture.values.ravel() for picture in pictures]),
+        "offsets": np.append(0, np.cumsum(shapes.prod(axis=1))),
+        "shapes": shapes,
+        "ranges": np.array([picture.range or (np.nan, np.nan) for picture in pictures], np.float64),
+        "windowed": np.array([picture.windowed for picture in pictures]),
+        "sizes": np.array([entry.size for entry in entries]),
+        "ids": np.array([entry.id for entry in entries], np.int64),
+        "labels": np.array([entry.label for entry in entries], np.int32),
+    }
+    notes = {"paths": [entry.path for entry in entries], "types": [p.values.dtype.name for p in pictures]}
+    area = int(shapes[:, :2].prod(axis=1).sum())
+    return ImageShard(pixels=write_segment(store, "images", arrays, notes), count=len(entries), area=area)
+
+
+def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | None = None) -> Iterator[Entry]:
+    """All images of a segment, or those in the given rows."""
+    segment = opened(store, pixels)
+    names = ("offsets", "shapes", "ranges", "windowed", "sizes", "ids", "labels")
+    offsets, shapes, ranges, windowed, sizes, ids, labels = (segment[name].tolist() for name in names)
+    rows = range(len(ids)) if rows is None else rows
+    spans = [(offsets[row], offsets[row + 1]) for row in rows]
+    if 64 * len(rows) > len(ids) and 4 * len(rows) * segment.arrays["pixels"]["page"] > offsets[-1]:
+        whole = segment["pixels"]
+        parts = [whole[start:stop] for start, stop in spans]
+    else:
+        parts = segment.ranges("pixels", spans)
+    for row, part in zip(rows, parts, strict=True):
+        values = part.reshape(shapes[row]).astype(segment.notes["types"][row], copy=False)
+        low, high = ranges[row]
+        picture = Picture(values, (low, high) if low == low else None, windowed[row])
+        yield Entry(ids[row], labels[row], segment.notes["paths"][row], tuple(sizes[row]), picture)
+
+
+class Collection:
+    """The coordinator's table of a store's images, by rising id. It holds no pixels."""
+
+    def __init__(
+        self, store: Store, shards: Sequence[ImageShard], key: str, removed: Sequence[int] = ()
+    ) -> None:
+        self.store, self.shards, self.key = store, list(shards), key
+        segments = [opened(store, shard["pixels"]) for shard in shards]
+        ids = np.concatenate([segment["ids"] for segment in segments])
+        live = ~np.isin(ids, removed)
+        self.ids = ids[live]
+        self.labels = np.concatenate([segment["labels"] for segment in segments])[live]
+        counts = [shard["count"] for shard in shards]
+        self._shard = np.repeat(np.arange(len(shards)), counts)[live]
+        self._row = np.concatenate([np.arange(count) for count in counts])[live]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def paths(self) -> list[str]:
+        return [
+            path
+            for pixels, rows in self.locate(np.arange(len(self)))
+            for path in np.array(opened(self.store, pixels).notes["paths"], object)[rows]
+        ]
+
+    def locate(self, positions: np.ndarray) -> list[tuple[Ref, np.ndarray]]:
+        """The segments and rows of the images at these positions in the table, in that order."""
+        cuts = np.flatnonzero(np.diff(self._shard[positions])) + 1
+        return [
+            (self.shards[self._shard[part[0]]]["pixels"], self._row[part])
+            for part in np.split(positions, cuts)
+            if len(part)
+        ]

@@ -1,0 +1,48 @@
+"""Classifying images with a stored model."""
+
+import numpy as np
+
+from dpatch.errors import InputError, StoreError
+from dpatch.pipelines import histogram_rules, voting
+from dpatch.pipelines.batches import Batches, UsersImages
+from dpatch.pipelines.model import Member, Model
+from dpatch.pipelines.sources import Source
+from dpatch.results import Evaluation, Predictions
+from dpatch.runtime.runner import Runner
+
+
+def member_scores(
+    runner: Runner, model: Model, member: Member, images: Batches, workdir: str | None = None
+) -> tuple[np.ndarray, list[str]]:
+    """(images, all class numbers), and each image's error."""
+    classes = len(model.record["classes"])
+    if "tiers" in member:
+        scores, errors = voting.vote(runner, model.index(member), member, classes, images, workdir)
+    else:
+        scores, errors = histogram_rules.score(runner, model.store, member, classes, images)
+    return scores[:, 0], errors
+
+
+def predict(runner: Runner, model: Model, source: Source, workdir: str | None = None) -> Predictions:
+    if not model.members:
+        raise StoreError(f"{model.store} is for search alone; make a classifier with `dpatch fit`")
+    runner.reach([model.store.url, *source.places()])
+    images = UsersImages(source, model.preparation)
+    scores, causes = zip(
+        *(member_scores(runner, model, own, images, workdir) for own in model.members), strict=True
+    )
+    errors = [max(own) for own in zip(*causes, strict=True)] + [cause for _, cause in source.failures]
+    probabilities = np.full((len(errors), len(model.classes)), np.nan)
+    readable = np.flatnonzero([not error for error in errors])
+    probabilities[readable] = model.probabilities(model.combined(scores))[readable]
+    return Predictions(
+        source.paths + [path for path, _ in source.failures], model.classes, probabilities, errors
+    )
+
+
+def evaluate(runner: Runner, model: Model, source: Source, workdir: str | None = None) -> Evaluation:
+    assert source.labels is not None
+    predictions = predict(runner, model, source, workdir)
+    if all(predictions.errors):
+        raise InputError("no image could be read; the first is " + ": ".join(predictions.failures[0]))
+    return Evaluation(predictions, [str(label) for label in source.labels] + [""] * len(source.failures))

@@ -1,0 +1,1 @@
+"""Tables, pictures and HTML. Whatever a user named stays text in all of them."""
