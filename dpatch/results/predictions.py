@@ -1,6 +1,7 @@
 """What predicting and evaluating give back."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,6 +70,26 @@ class Evaluation:
             name: {"images": int(n), "errors": int(e)}
             for name, n, e in zip(names, counts, wrong, strict=True)
         }
+
+    def confusions(self) -> Counter[tuple[str, str]]:
+        """How many images have each pair of true and predicted label."""
+        predicted = self.predictions.predicted
+        return Counter((self.labels[row], str(predicted[row])) for row in self.readable)
+
+    def roc(self) -> tuple[np.ndarray, np.ndarray, float] | None:
+        """False and true positive rates for the second class, and the equal error rate.
+
+        None unless the model and the labels have the same two classes.
+        """
+        from sklearn.metrics import roc_curve
+
+        names = [str(label) for label in self.predictions.classes]
+        if len(names) != 2 or set(self.truth) != set(names):
+            return None
+        # The odds keep apart what a probability near 1 rounds together.
+        logs = np.log(np.maximum(self.predictions.probabilities[self.readable], 1e-300))
+        false, true, _ = roc_curve(self.truth == names[1], logs[:, 1] - logs[:, 0])
+        return false, true, float(np.interp(1, false + true, false))
 
     def calibration_error(self, bins: int = 15) -> float:
         """The mean gap between confidence and accuracy, over equal bins of confidence."""
