@@ -1,0 +1,25 @@
+"""A score as a sum over patches."""
+
+import numpy as np
+
+
+def vote_shares(posteriors: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """(n, classes): each patch's term p(k|xₙ) / n of the sum rule, from `posteriors` and `labels` (n, m)."""
+    shares = np.zeros((len(labels), classes))
+    np.add.at(shares, (np.arange(len(labels))[:, None], np.maximum(labels, 0)), posteriors / len(labels))
+    return shares
+
+
+def mass_rates(weights: np.ndarray, histogram: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """(squares, clusters, classes): a bin's term λₖc h_c, for each unit of its mass `totals` (squares, clusters)."""
+    rates = weights * (histogram.astype(np.float64) / np.maximum(totals.ravel(), 1e-30))[:, None]
+    return rates.reshape(*totals.shape, -1)
+
+
+def bin_shares(masses: np.ndarray, squares: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """(n, classes): what patches with these `masses` (n, clusters) earn in their `squares` (n, grids)."""
+    shares = np.zeros((len(masses), rates.shape[2]))
+    for square in np.unique(squares):
+        rows = (squares == square).any(axis=1)
+        shares[rows] += masses[rows] @ rates[square]
+    return shares
