@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from dpatch.errors import ClusterError, DpatchError, DpatchWarning, InputError, StoreError
 
 if TYPE_CHECKING:
-    from dpatch.classifier import PatchClassifier, load
+    from dpatch.classifier import PatchClassifier, index_images, load
     from dpatch.patch_index import PatchIndex
     from dpatch.pipelines.dataset import open_store
+    from dpatch.report.figures import plot
+    from dpatch.runtime.clusters import local_cluster
 
 __version__ = "0.1.0"
 
@@ -20,14 +22,20 @@ __all__ = [
     "PatchClassifier",
     "PatchIndex",
     "StoreError",
+    "index_images",
     "load",
+    "local_cluster",
     "open_store",
+    "plot",
 ]
 
 # These are imported on first use, so that the command line starts quickly.
 _HOMES = {
     "PatchClassifier": "dpatch.classifier",
     "load": "dpatch.classifier",
+    "index_images": "dpatch.classifier",
+    "plot": "dpatch.report.figures",
+    "local_cluster": "dpatch.runtime.clusters",
     "PatchIndex": "dpatch.patch_index",
     "open_store": "dpatch.pipelines.dataset",
 }

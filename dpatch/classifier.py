@@ -11,13 +11,18 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from dpatch.errors import DpatchWarning, InputError
-from dpatch.pipelines import copies, grow, info
-from dpatch.pipelines.context import Location, Store, Temporary, ThreadRunner, session
+from dpatch.pipelines import audit, copies, grow, info, search, search_index
+from dpatch.pipelines.context import Location, Runner, Store, Temporary, ThreadRunner, session
+from dpatch.pipelines.explain import explain
 from dpatch.pipelines.fit import Training, fit
 from dpatch.pipelines.model import Model
+from dpatch.pipelines.output import Output
 from dpatch.pipelines.predict import evaluate, predict
+from dpatch.pipelines.regions import one_image
+from dpatch.pipelines.review import review
 from dpatch.pipelines.sources import open_source
-from dpatch.results import Evaluation, Predictions
+from dpatch.pipelines.top_clusters import top_clusters
+from dpatch.results import Audit, Cluster, Evaluation, Explanation, Matches, Predictions
 from dpatch.settings import FIELDS, STAGE, Settings
 
 # One keyword for each setting. None leaves it to the preset.
@@ -72,11 +77,49 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
         best = self.predict_proba(images).argmax(axis=1)
         return self.classes_[best]
 
-    def evaluate(self, images: Any, labels: Any = None) -> Evaluation:
+    def evaluate(self, images: Any, labels: Any = None, *, report: Location | None = None) -> Evaluation:
+        """`report` names an HTML file to write, with the worst mistakes explained."""
+        model, source, workdir = (
+            self._reader,
+            open_source(images, labels, need_labels=True),
+            self._run.workdir,
+        )
+        target = Output.at(report, inputs=[source.root, *source.paths, model.store.url]) if report else None
         with session(self._run) as runner:
-            return evaluate(
-                runner, self._reader, open_source(images, labels, need_labels=True), self._run.workdir
-            )
+            evaluation = evaluate(runner, model, source, workdir)
+            if target:
+                from dpatch.report.pages import report_page
+
+                target.write(report_page(review(runner, model, source, evaluation, workdir)))
+        return evaluation
+
+    def explain(self, image: Any, rival: Any = None) -> Explanation:
+        """The scores of one image, a path or an array, as sums over its patches. `dpatch.plot` draws them."""
+        with session(self._run) as runner:
+            return explain(runner, self._reader, one_image(image), [0], [rival], self._run.workdir)[0]
+
+    def top_clusters(self, count: int = 4) -> list[Cluster]:
+        """The clusters that a linear rule weighs most for each class, with member patches."""
+        if count < 1:
+            raise InputError(f"count cannot be {count}; give 1 or more")
+        self._reader.collection()
+        if not any("linear" in member for member in self.model_.members):
+            raise InputError("this model weighs no clusters; fit one with a linear rule, such as loglinear")
+        with session(self._run) as runner:
+            return top_clusters(runner, self.model_, count)
+
+    def search(self, image: Any, box: Sequence[float] | None = None, k: int = 10) -> Matches:
+        """The k training images that hold something most like `image`, or its `box`: x, y, width, height."""
+        query = search.Query.of(one_image(image), self._reader, box, k)
+        with session(self._run) as runner:
+            return search.search(runner, self._searchable(runner), query, self._run.workdir)
+
+    def audit(self, images: Any = None, similarity: float | None = None) -> Audit:
+        """Near-duplicates among the training images and between them and `images`; and doubtful labels."""
+        least = audit.threshold_for(self._reader, similarity)
+        others = None if images is None else open_source(images)
+        with session(self._run) as runner:
+            return audit.audit(runner, self._searchable(runner), least, others, self._run.workdir)
 
     def score(self, images: Any, labels: Any = None, sample_weight: Any = None) -> float:
         """The share of right answers. Labels may also come with the images."""
@@ -123,7 +166,16 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
         check_is_fitted(self)
         return self.model_.reading(self.get_params(deep=False))
 
+    def _searchable(self, runner: Runner) -> search_index.Searchable:
+        """Remembered, since the index of a read-only model lasts only as long as this object."""
+        if self._index is None:
+            self._index = search_index.searchable(runner, self.model_, self._run.workdir)
+            if self._index.folder is None and self._index.model.record["key"] == self.model_.record["key"]:
+                self.model_ = self._index.model
+        return dataclasses.replace(self._index, model=self._index.model.reading(self.get_params(deep=False)))
+
     def _adopt(self, model: Model, folder: Temporary | None, label_type: Any = None) -> Self:
+        self._index: search_index.Searchable | None = None
         self.model_, self.settings_, self._folder = model, model.settings, folder
         self.classes_ = np.array(model.classes)
         if isinstance(label_type, np.dtype) and label_type.kind != "U":
@@ -134,6 +186,8 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
     def __getstate__(self) -> dict[str, Any]:
         """A model in a temporary folder travels inside the pickle, since the folder will not last."""
         state = dict(super().__getstate__())
+        if "_index" in state:
+            state["_index"] = None
         if folder := state.get("_folder"):
             state["_folder"] = {name: folder.store.read(name) for name in folder.store.files()}
         return state
@@ -156,3 +210,10 @@ def load(path: Location) -> PatchClassifier:
     """The model at `path`, as it is now. It is read from there as needed."""
     model = Model.open(path)
     return PatchClassifier(**model.record["settings"])._adopt(model, None)
+
+
+def index_images(images: Any, path: Location, *, overwrite: bool = False, **settings: Any) -> PatchClassifier:
+    """Index images, which need no labels, at `path`. The result can search, audit, add and remove."""
+    with session(PatchClassifier(**{name: settings.get(name) for name in FIELDS})._run) as runner:
+        search_index.index_images(runner, open_source(images), Store.at(path), settings, overwrite)
+    return load(path).set_params(**{name: settings[name] for name in settings if STAGE.get(name) == "run"})

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import dpatch
-from dpatch.cli import manage, predict, train
+from dpatch.cli import manage, predict, show, train
 from dpatch.errors import DpatchError, DpatchWarning
 
 app = typer.Typer(
@@ -21,6 +21,10 @@ COMMANDS: tuple[Any, ...] = (
     predict.predict,
     predict.evaluate,
     train.compare,
+    show.explain,
+    show.index,
+    show.search,
+    show.audit,
     manage.add,
     manage.remove,
     manage.compact,

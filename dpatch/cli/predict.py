@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from dpatch.results import Predictions
 
 # A model fixes its recipe. Only how the files are read may differ from one run to the next.
-_READING = ("value_range", "frames", *RUN)
+READING = ("value_range", "frames", *RUN)
 
 
 def _is_large(model: "Model", source: "Source") -> bool:
@@ -55,7 +55,7 @@ def _predict_detached(runner: "Runner", **job: Any) -> None:
         raise InputError(f"{len(failures)} images were unreadable; their rows in the output give the causes")
 
 
-@with_settings(_READING)
+@with_settings(READING)
 def predict(
     model: ModelPath,
     images: Images,
@@ -102,11 +102,15 @@ def predict(
         raise typer.Exit(1)
 
 
-@with_settings(_READING)
+@with_settings(READING)
 def evaluate(
     model: ModelPath,
     images: Images,
     as_json: Json = False,
+    report: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.html", help="Also write a report, with the worst mistakes explained."),
+    ] = None,
     scheduler: Scheduler = None,
     workers: Workers = None,
     *,
@@ -116,12 +120,19 @@ def evaluate(
     from dpatch.cli.console import say, say_unreadable, working
     from dpatch.pipelines import predict as predicting
     from dpatch.pipelines.model import Model
+    from dpatch.pipelines.output import Output
     from dpatch.pipelines.sources import open_source
     from dpatch.report.text import interval, percent
 
     opened, source = Model.open(model).reading(options), open_source(images, need_labels=True)
+    target = Output.at(report, inputs=[source.root, *source.paths, opened.store.url]) if report else None
     with working(options, scheduler, workers, _is_large(opened, source)) as runner:
         evaluation = predicting.evaluate(runner, opened, source, options.get("workdir"))
+        if target:
+            from dpatch.pipelines.review import review
+            from dpatch.report.pages import report_page
+
+            target.write(report_page(review(runner, opened, source, evaluation, options.get("workdir"))))
     summary = evaluation.summary()
     say_unreadable(evaluation.predictions.failures, "left out")
     if summary["unknown_labels"]:

@@ -1,0 +1,166 @@
+"""The commands that look into a model: explain, search and audit, and the index that search needs."""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dpatch.cli.options import RUN, Images, Json, ModelPath, Overwrite, Scheduler, Workers, with_settings
+from dpatch.cli.predict import READING
+from dpatch.errors import InputError
+
+if TYPE_CHECKING:
+    from dpatch.pipelines.model import Model
+    from dpatch.pipelines.output import Output
+    from dpatch.pipelines.sources import Source
+
+Image = Annotated[str, typer.Argument(metavar="IMAGE", help="One image file.")]
+Picture = Annotated[
+    str | None, typer.Option("--output", "-o", metavar="FILE", help="Draw it, as .png, .html, .pdf or .svg.")
+]
+
+_FORMATS = ("png", "html", "pdf", "svg")
+_INDEXING = ("size", "colour", "patch_size", "stride", "patches", "index", "recall", "shard_size", "seed")
+_MOST_LISTED = 20
+
+
+def _format(name: str) -> str:
+    return name.rpartition(".")[2].lower()
+
+
+def _target(output: str | None, model: "Model", source: "Source | None") -> "Output | None":
+    from dpatch.pipelines.output import Output
+
+    if output is None:
+        return None
+    if _format(output) not in _FORMATS:
+        raise InputError(f"cannot draw into {output}; end the name with .png, .html, .pdf or .svg")
+    return Output.at(output, inputs=[model.store.url, *(source.paths if source else ())])
+
+
+def _present(result: Any, tables: Mapping[str, Any], as_json: bool, target: "Output | None") -> None:
+    from dpatch.report.text import table
+
+    if target:
+        from dpatch.report.figures import as_file
+
+        target.write(as_file(result, _format(target.name)))
+    if as_json:
+        return print(json.dumps(result.summary()))
+    print("\n\n".join(f"{title}\n{table(rows)}" if rows else title for title, rows in tables.items()))
+
+
+@with_settings(READING)
+def explain(
+    model: ModelPath,
+    image: Image,
+    output: Picture = None,
+    rival: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Compare with this class, not with the runner-up.")
+    ] = None,
+    as_json: Json = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Show which patches of an image spoke for its predicted class, and which for the rival."""
+    from dpatch.cli.console import working
+    from dpatch.pipelines import explain as explaining
+    from dpatch.pipelines.model import Model
+    from dpatch.pipelines.regions import one_image
+    from dpatch.report.tables import explanation_tables
+
+    opened, source = Model.open(model).reading(options), one_image(image)
+    target = _target(output, opened, source)
+    with working(options, scheduler, workers) as runner:
+        [result] = explaining.explain(runner, opened, source, [0], [rival], options.get("workdir"))
+    _present(result, explanation_tables(result), as_json, target)
+
+
+@with_settings((*_INDEXING, "value_range", "frames", *RUN))
+def index(
+    images: Images,
+    model: ModelPath,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Index images for search and audit. They need no labels."""
+    from dpatch.cli.console import is_large, say_unreadable, working
+    from dpatch.pipelines.context import Store
+    from dpatch.pipelines.search_index import index_images
+    from dpatch.pipelines.sources import open_source
+    from dpatch.report.text import shown
+
+    source, store = open_source(images), Store.at(model)
+    with working(options, scheduler, workers, is_large(len(source))) as runner:
+        indexed = index_images(runner, source, store, options, overwrite)
+    say_unreadable(indexed.record["failures"], "left out; `dpatch info --json` lists them")
+    print(shown(f"Indexed {len(indexed.collection()):,} images: {store}"))
+
+
+@with_settings(READING)
+def search(
+    model: ModelPath,
+    image: Image,
+    box: Annotated[
+        str | None, typer.Option(metavar="X,Y,W,H", help="Look for this part of the image, in its pixels.")
+    ] = None,
+    k: Annotated[int, typer.Option("-k", metavar="N", help="How many images to list.")] = 10,
+    output: Picture = None,
+    as_json: Json = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Find the model's images that contain an image, or a box in it, at any scale."""
+    from dpatch.cli.console import working
+    from dpatch.pipelines import search as searching
+    from dpatch.pipelines.model import Model
+    from dpatch.pipelines.regions import one_image
+    from dpatch.pipelines.search_index import searchable
+    from dpatch.report.tables import match_tables
+
+    opened, source, workdir = Model.open(model).reading(options), one_image(image), options.get("workdir")
+    target, query = _target(output, opened, source), searching.Query.of(source, opened, box, k)
+    with working(options, scheduler, workers) as runner:
+        result = searching.search(runner, searchable(runner, opened, workdir), query, workdir)
+    _present(result, match_tables(result), as_json, target)
+
+
+@with_settings(READING)
+def audit(
+    model: ModelPath,
+    images: Annotated[
+        str | None, typer.Argument(metavar="[IMAGES]", help="Other images to compare, such as a test set.")
+    ] = None,
+    similarity: Annotated[
+        float | None, typer.Option(metavar="S", help="The least similarity of near-duplicates, up to 1.")
+    ] = None,
+    output: Picture = None,
+    as_json: Json = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """List near-duplicate images, and training images whose patches vote for another class."""
+    from dpatch.cli.console import is_large, say_unreadable, working
+    from dpatch.pipelines import audit as auditing
+    from dpatch.pipelines.model import Model
+    from dpatch.pipelines.search_index import searchable
+    from dpatch.pipelines.sources import open_source
+    from dpatch.report.tables import audit_tables
+
+    opened, workdir = Model.open(model).reading(options), options.get("workdir")
+    others = None if images is None else open_source(images)
+    target, least = _target(output, opened, others), auditing.threshold_for(opened, similarity)
+    with working(options, scheduler, workers, is_large(len(opened.collection()))) as runner:
+        result = auditing.audit(runner, searchable(runner, opened, workdir), least, others, workdir)
+    say_unreadable(result.unreadable, "left out")
+    _present(result, audit_tables(result, _MOST_LISTED), as_json, target)
