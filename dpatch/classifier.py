@@ -47,6 +47,9 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
     After `fit`: `classes_`; `settings_`, the whole recipe; and `model_`, the stored model.
     """
 
+    model_: Model
+    _index: search_index.Searchable | None
+
     def fit(self, images: Any, labels: Any = None) -> Self:
         """Train in a new folder under `workdir`, which is deleted with this classifier. `save` keeps it."""
         training = Training.of(open_source(images, labels, need_labels=True), self.get_params(deep=False))
@@ -175,7 +178,7 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
         return dataclasses.replace(self._index, model=self._index.model.reading(self.get_params(deep=False)))
 
     def _adopt(self, model: Model, folder: Temporary | None, label_type: Any = None) -> Self:
-        self._index: search_index.Searchable | None = None
+        self._index = None
         self.model_, self.settings_, self._folder = model, model.settings, folder
         self.classes_ = np.array(model.classes)
         if isinstance(label_type, np.dtype) and label_type.kind != "U":

@@ -103,7 +103,7 @@ def _similar(
     """Rows of `images`, each with the position of a held image and their similarity; and the unreadable rows."""
     model, member = index.model, index.member
     batches = cut(images, min(_TASK_PIXELS / _area(held), 512), runner.threads)
-    pairs, errors, row = [], {}, 0
+    pairs, errors, row = [], dict[int, str](), 0
     for start in range(0, len(batches), wave := 64 * runner.threads):
         some, settings = batches[start : start + wave], Settings.of(member["settings"])
         lookups = [_Candidates(model.store, member["projection"], settings, batch) for batch in some]
@@ -112,7 +112,7 @@ def _similar(
         )
         tasks = []
         for batch, each in zip(some, proposed, strict=True):
-            candidates = [[] if isinstance(own, str) else own for own in each]
+            candidates: list[list[Proposal]] = [[] if isinstance(own, str) else own for own in each]
             ids = np.unique([one.image for own in candidates for one in own])
             tasks.append(
                 partial(_confirm, model.store, batch, candidates, held.locate(held.ids.searchsorted(ids)))

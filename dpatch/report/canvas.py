@@ -44,7 +44,9 @@ class Canvas(Figure):
 
     @staticmethod
     def of_height(height: float, width: float = WIDTH) -> "Canvas":
-        return Canvas(figsize=(width, height), dpi=120, facecolor="white", layout="none")
+        canvas = Canvas(figsize=(width, height), dpi=120, facecolor="white")
+        canvas.set_layout_engine("none")
+        return canvas
 
     def write(
         self,

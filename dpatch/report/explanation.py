@@ -25,9 +25,9 @@ def _tinted(picture: np.ndarray, strength: np.ndarray, colour: str) -> np.ndarra
     """A pale grey copy of the picture, coloured as far as `strength` goes towards 1."""
     grey = picture.mean(axis=2, keepdims=True)
     grey = (grey - grey.min()) / max(np.ptp(grey), 1)
-    tint = np.array(to_rgb(colour)) * (0.7 + 0.3 * grey)
-    share = 0.92 * np.clip(strength, 0, 1)[:, :, None]
-    return (1 - share) * (0.4 + 0.6 * grey) + share * tint
+    tint = np.array(to_rgb(colour)) * (0.85 + 0.15 * grey)
+    share = 0.85 * np.clip(strength, 0, 1)[:, :, None] ** 0.8
+    return (1 - share) * (0.55 + 0.45 * grey) + share * tint
 
 
 def _maps(canvas: Canvas, explanation: Explanation, height: float, tags: Sequence[str]) -> None:
@@ -45,7 +45,9 @@ def _maps(canvas: Canvas, explanation: Explanation, height: float, tags: Sequenc
         x = MARGIN + column * (_THIRD + _GAP)
         canvas.write(x, _HEAD - 0.24, f"Evidence for {label}", _THIRD, 10, colour, "bold")
         canvas.picture((x, _HEAD, _THIRD, height), _tinted(image.picture, own / top, colour))
-        canvas.write(x, _HEAD + height + 0.07, f"+{own.sum():.3g} from all patches", _THIRD, 8, GREY)
+        canvas.write(
+            x, _HEAD + height + 0.07, f"+{own.sum():.3g} from the patches that favour it", _THIRD, 8, GREY
+        )
 
 
 def _matched(

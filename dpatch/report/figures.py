@@ -1,7 +1,5 @@
 """The picture of any result, as a figure or as a file."""
 
-from collections.abc import Sequence
-
 from dpatch.errors import InputError
 from dpatch.report import pages, sheets, tables
 from dpatch.report.canvas import Canvas
@@ -11,7 +9,7 @@ from dpatch.results import Audit, Cluster, Explanation, Matches
 _MOST_ROWS = 1000
 
 
-def plot(result: Explanation | Matches | Audit | Sequence[Cluster]) -> Canvas:
+def plot(result: Explanation | Matches | Audit | list[Cluster]) -> Canvas:
     """A matplotlib figure of what `explain`, `search`, `audit` or `top_clusters` returned."""
     if isinstance(result, Explanation):
         return explanation_figure(result)
@@ -19,7 +17,7 @@ def plot(result: Explanation | Matches | Audit | Sequence[Cluster]) -> Canvas:
         return sheets.matches_figure(result)
     if isinstance(result, Audit):
         return sheets.audit_figure(result)
-    if isinstance(result, Sequence) and all(isinstance(one, Cluster) for one in result):
+    if isinstance(result, list) and all(isinstance(one, Cluster) for one in result):
         return sheets.clusters_figure(result)
     raise InputError(
         f"cannot plot a {type(result).__name__}; give what explain, search, audit or top_clusters returned"

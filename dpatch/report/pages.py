@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -54,10 +55,9 @@ def result_page(title: str, about: str, figure: Canvas, tables: Mapping[str, Row
     return _page("result.html", title=title, about=about, figure=figure, tables=tables)
 
 
-def _natural(name: str) -> tuple[bool, float, str]:
-    """Numbers in their order, and then text."""
-    number = name.isdecimal()
-    return not number, float(name) if number else 0, name
+def _natural(name: str) -> tuple[str, str]:
+    """Sorts s2 before s10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
 
 
 def _matrix(confusions: Counter[tuple[str, str]], classes: set[str]) -> dict[str, Any]:
@@ -76,6 +76,7 @@ def _matrix(confusions: Counter[tuple[str, str]], classes: set[str]) -> dict[str
     return {
         "names": names,
         "left_out": len(every) - len(names),
+        "cell": int(np.clip(1000 // len(names), 10, 34) if len(names) > 10 else min(400 // len(names), 110)),
         "numbered": len(names) <= _NUMBERED_CLASSES,
         "rows": [(truth, [cell(truth, predicted) for predicted in names]) for truth in names],
         "commonest": [(*pair, count) for pair, count in confusions.most_common() if pair[0] != pair[1]][:10],
