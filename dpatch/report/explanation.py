@@ -116,7 +116,7 @@ def _account(explanation: Explanation) -> str:
     parts = [f"{leads.clip(min=0).sum():.3g} for − {abs(leads.clip(max=0).sum()):.3g} against"] * bool(
         len(leads)
     )
-    for name, values in (("bias", explanation.bias), ("nearest images", explanation.whole)):
+    for name, values in (("bias", explanation.bias), ("from the nearest images", explanation.whole)):
         if lead := explanation.lead(values):
             parts.append(f"{'−' if lead < 0 else '+'} {abs(lead):.3g} {name}")
     return f"lead {explanation.lead(explanation.scores):.3g} = {' '.join(parts).removeprefix('+ ')}"
