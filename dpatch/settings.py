@@ -131,8 +131,8 @@ class Settings:
     height: int = _setting(
         0, "images", _whole(0, LONGEST_SIDE), "Scale the height to this, in place of size."
     )
-    colour: bool = _setting(False, "images", FLAG, "Keep colour.")
 
+    colour: bool = _setting(False, "points", FLAG, "Keep colour.")
     augment: str = _setting(
         "none",
         "points",
@@ -168,7 +168,12 @@ class Settings:
     margin: int = _setting(
         0, "points", _whole(0, 32), "How far those patches may reach past the border, up to half a patch."
     )
-    padding: str = _setting("edge", "points", _one_of("edge", "zero"), "What lies past the border.")
+    padding: str = _setting(
+        "border",
+        "points",
+        _one_of("border", "zero"),
+        "What lies outside an image: the median of its border, or 0.",
+    )
 
     sobel: bool = _setting(False, "projection", FLAG, "Use the two Sobel responses in place of the pixels.")
     normalise: bool = _setting(False, "projection", FLAG, "Normalise each patch's brightness and contrast.")
@@ -190,7 +195,7 @@ class Settings:
         "Distance between patches, for vote and kernel.",
     )
     tangents: tuple[str, ...] = _setting(
-        TANGENTS,
+        TANGENTS[:7],
         "index",
         _several(_one_of(*TANGENTS), most=8),
         "The changes that the tangent distance ignores.",
@@ -275,6 +280,11 @@ class Settings:
     @property
     def votes(self) -> bool:
         return self.rule in VOTING_RULES
+
+    @property
+    def keeps_colour(self) -> bool:
+        """Whether the model's images are in colour, because one of its members uses that."""
+        return self.colour or bool(self.partner and self.partner.get("colour"))
 
     @property
     def channels(self) -> int:

@@ -7,7 +7,7 @@ from dpatch.kernels.jit import inner, plain
 from dpatch.settings import Settings
 
 # Added to a patch's variance before dividing by its root, so that noise in a flat patch stays small.
-CONTRAST_FLOOR = 1e-3
+CONTRAST_FLOOR = 1e-4
 
 
 def cut_patches(planes: list[Plane], points: np.ndarray, settings: Settings) -> np.ndarray:

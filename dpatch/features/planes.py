@@ -65,30 +65,44 @@ def plane_shapes(height: int, width: int, settings: Settings) -> list[tuple[int,
     return [scaled_shape(height, width, settings.patch_size / window) for window in fitting]
 
 
+def _grey(image: np.ndarray) -> np.ndarray:
+    return image[:, :, 0] if image.shape[2] == 1 else (image[:, :, 0] + image[:, :, 1] + image[:, :, 2]) / 3
+
+
 def planes_of(image: np.ndarray, settings: Settings) -> list[Plane]:
     """`image` is (H, W, channels) float32."""
+    if image.shape[2] == 3 and not settings.colour:
+        image = _grey(image)[:, :, None]
     if settings.two_bin:
         image = two_bin(image)
     planes = []
     for shape in plane_shapes(image.shape[0], image.shape[1], settings):
-        values = plain(resized(image, shape))
-        values = padded = _pad(values, settings.patch_size, settings.padding == "zero")
+        values = padded = _pad(plain(resized(image, shape)), settings.patch_size, settings.padding == "zero")
         if settings.sobel:
             values = sobel(padded)
-        planes.append(Plane(shape, values, padded[:, :, 0] if padded.shape[2] == 1 else padded.mean(axis=2)))
+        planes.append(Plane(shape, values, _grey(padded)))
     return planes
 
 
 @compiled
 def _pad(image: np.ndarray, size: int, zero: bool) -> np.ndarray:
+    """With zeros, or with the median of the border. Repeating the edge would draw strokes out into bars."""
     height, width, channels = image.shape
     padded = np.zeros((height + size - 1, width + size - 1, channels), np.float32)
-    for y in range(padded.shape[0]):
-        for x in range(padded.shape[1]):
-            row, column = min(max(y - size // 2, 0), height - 1), min(max(x - size // 2, 0), width - 1)
-            if not zero or (row == y - size // 2 and column == x - size // 2):
-                for c in range(channels):
-                    padded[y, x, c] = image[row, column, c]
+    border = np.empty(2 * (height + width), np.float32)
+    for c in range(0 if zero else channels):
+        for y in range(height):
+            border[2 * y], border[2 * y + 1] = image[y, 0, c], image[y, width - 1, c]
+        for x in range(width):
+            border[-2 * x - 1], border[-2 * x - 2] = image[0, x, c], image[height - 1, x, c]
+        median = np.sort(border)[height + width]
+        for y in range(padded.shape[0]):
+            for x in range(padded.shape[1]):
+                padded[y, x, c] = median
+    lines, padded_lines = image.reshape(height, -1), padded.reshape(padded.shape[0], -1)
+    for y in range(height):
+        for j in range(width * channels):
+            padded_lines[y + size // 2, np.uint64(j + size // 2 * channels)] = lines[y, j]
     return padded
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from dpatch.settings import Settings
 
 # Whitening divides by √(variance + this share of the mean variance), which leaves noise small.
-WHITENING_FLOOR = 0.1
+WHITENING_FLOOR = 0.03
 
 
 class Moments(NamedTuple):

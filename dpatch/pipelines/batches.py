@@ -3,17 +3,21 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
 from dpatch.errors import UnreadableImage
 from dpatch.features.disturb import disturbed
+from dpatch.features.planes import turned
 from dpatch.pipelines.image_shards import Collection, as_image, read_images
 from dpatch.pipelines.ingest import Preparation
 from dpatch.pipelines.sources import Part, Source
 from dpatch.store.files import Store
 from dpatch.store.segments import Ref
+
+# What is done to a held-out image: the number of a turned copy, 0 for the image itself.
+Change = int | Literal["disturbed"]
 
 
 class Batch(Protocol):
@@ -60,25 +64,28 @@ class UsersImages:
 class _TrainingBatch:
     store: Store
     places: list[tuple[Ref, np.ndarray]]
-    disturb: bool
+    change: Change
 
     def images(self) -> Iterator[tuple[np.ndarray | UnreadableImage, int]]:
         for place in self.places:
             for entry in read_images(self.store, *place):
                 image = as_image(entry.picture)
-                yield disturbed(image, np.random.default_rng(entry.id)) if self.disturb else image, entry.id
+                if self.change == "disturbed":
+                    yield disturbed(image, np.random.default_rng(entry.id)), entry.id
+                else:
+                    yield turned(image, self.change), entry.id
 
 
 @dataclass(frozen=True)
 class TrainingImages:
     collection: Collection
     positions: np.ndarray  # rising
-    disturb: bool = False
+    change: Change = 0
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def batch(self, start: int, stop: int) -> Batch:
         return _TrainingBatch(
-            self.collection.store, self.collection.locate(self.positions[start:stop]), self.disturb
+            self.collection.store, self.collection.locate(self.positions[start:stop]), self.change
         )

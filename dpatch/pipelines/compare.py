@@ -119,7 +119,7 @@ def whole_image_baseline(journal: Journal, training: Training, test: Source) -> 
         found.collection,
         min(settings.height or settings.size or training.seen.shorter_side, _WHOLE_SIDE),
     )
-    dimensions = side**2 * (3 if settings.colour else 1)
+    dimensions = side**2 * (3 if settings.keeps_colour else 1)
     whole = partial(_WholeImages, side=side, dimensions=dimensions)
     images, tags = (
         TrainingImages(held, np.arange(len(held))),

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from dpatch.pipelines.validation import Validation
 from dpatch.runtime.jobs import claim, writing
 from dpatch.runtime.journal import Journal
 from dpatch.runtime.runner import Runner
-from dpatch.settings import STAGE, Settings, checked
+from dpatch.settings import Settings, checked
 from dpatch.store.files import Store, digest
 from dpatch.store.manifest import WORK, Manifest
 
@@ -57,7 +57,7 @@ class Training:
     @property
     def key(self) -> str:
         recipes = [recipe.stored() for recipe in self.recipes.values()]
-        return digest("fit", self.source.key, recipes)
+        return digest("fit", self.source.key, recipes, auto.has_choice(self))
 
     @property
     def first(self) -> Settings:
@@ -129,11 +129,9 @@ def fit(runner: Runner, training: Training, store: Store, overwrite: bool = Fals
     with writing(store, "model", "fit", runner, training.key, overwrite) as writer:
         record = writer.manifest
         if overwrite or record is None:
-            settings, choice = training.first, []
-            if len(training.recipes) > 1:
-                chosen = auto.choose(writer.journal, training)
-                run = {name: value for name, value in training.options.items() if STAGE[name] == "run"}
-                settings, choice = replace(Settings.of(chosen["settings"]), **run), chosen["reasons"]
+            settings, choice = training.first, list[str]()
+            if auto.has_choice(training):
+                settings, choice = auto.choose(writer.journal, training)
                 for line in choice:
                     runner.note(line)
             planned = training.plan(settings)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from dpatch.clustering import lbg
-from dpatch.pipelines.batches import Batch, Batches, cut
+from dpatch.pipelines.batches import Batch, Batches, Change, cut
 from dpatch.pipelines.codebook import learn_codebook
 from dpatch.pipelines.histograms import Describer, make_histograms, read_rows, readings
 from dpatch.pipelines.linear import LinearTrainer
@@ -98,11 +98,11 @@ class HistogramFit:
         sizes = np.bincount(validation.collection.labels, minlength=validation.classes)
         self._trainer = LinearTrainer(journal, key, shards, sizes, settings)
 
-    def held_out(self, positions: np.ndarray, disturb: bool = False) -> np.ndarray:
+    def held_out(self, positions: np.ndarray, change: Change = 0) -> np.ndarray:
         """Scores (images, classes) of training images, each by the rule that was trained without it."""
         validation, nearest = self._validation, self._settings.rule == "nearest"
         rules = [] if nearest else self._trainer.folds(validation)[0]
-        images = validation.images(positions, disturb)
+        images = validation.images(positions, change)
         scores = score(
             self._journal.runner, self._journal.store, self._member, validation.classes, images, rules
         )[0]

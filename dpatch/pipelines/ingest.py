@@ -38,7 +38,7 @@ class Preparation:
     def __call__(self, picture: Picture) -> np.ndarray:
         bounds = images.value_range(picture, self.ranges, self.settings.value_range)
         shape = working_shape(picture.values.shape[0], picture.values.shape[1], self.settings)
-        return images.working_image(picture, bounds, shape, self.settings.colour)
+        return images.working_image(picture, bounds, shape, self.settings.keeps_colour)
 
     def each(self, part: Part) -> Iterator[np.ndarray | UnreadableImage]:
         for picture in part.pictures(self.settings.frames):
@@ -118,7 +118,13 @@ def ingest_images(
 
     def attempt(ranges: Ranges) -> tuple[str, list[Any]]:
         key = digest(
-            source.key, rows.tolist(), labels.tolist(), first_id, settings.of_stages("images"), ranges
+            source.key,
+            rows.tolist(),
+            labels.tolist(),
+            first_id,
+            settings.of_stages("images"),
+            settings.keeps_colour,
+            ranges,
         )
         tasks = []
         for start in range(0, len(rows), step):

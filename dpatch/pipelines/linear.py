@@ -172,10 +172,10 @@ class LinearTrainer:
             return self._write([self._generative(_NONE_HELD, None)])[0], {}
 
         def discriminative() -> Any:
+            # Starting from zero, the same histograms give the same weights, however the prior was found.
             start, variance = np.zeros((settings.bins, 1, self._classes), np.float32), settings.prior_variance
             if not variance and validation and validation.models:
-                rules, variance = self.folds(validation)
-                start = start if settings.solver == "gis" else self._load(rules).mean(axis=1, keepdims=True)
+                variance = self.folds(validation)[1]
             variance = variance or _USUAL_PRIOR_VARIANCE
             state = self._solve("train-loglinear", start, variance, _NONE_HELD, settings.solver, TOLERANCE)
             facts = {

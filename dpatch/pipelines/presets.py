@@ -4,10 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from dpatch.pipelines.survey import Survey
 from dpatch.settings import HISTOGRAM_RULES, Settings
 
 Options = Mapping[str, Any]
+
+_AUTO_SIDE = 128
 
 
 def _side(seen: Survey, options: Options, most: int) -> int:
@@ -25,7 +29,7 @@ def koelsch2004(seen: Survey, options: Options) -> dict[str, Any]:
         "size": side,
         "patch_size": patch,
         "margin": margin,
-        "patches": min(max(places // (4 if side <= 20 else 2), 16), 1500),
+        "patches": min(max(places // 2, 16), 1500),
         "rule": "kernel",
         "distance": "euclidean" if options.get("rule") in HISTOGRAM_RULES else "tangent",
     }
@@ -40,41 +44,45 @@ def deselaers2005(seen: Survey, options: Options) -> dict[str, Any]:
     }
 
 
-def dense_histograms(seen: Survey, options: Options) -> dict[str, Any]:
+def dense_histograms(seen: Survey, classes: int, options: Options) -> dict[str, Any]:
     """Soft, pooled histograms of small whitened patches, for the log-linear model."""
-    side = _side(seen, options, 96)
-    patch = min(5 if side <= 20 else 6, max(side, 2))
+    side = _side(seen, options, _AUTO_SIDE)
+    patch = options.get("patch_size", 8 if side > 80 else int(np.clip(side // 2, 2, 6)))
     return {
         "size": side,
-        "colour": seen.colour,
         "points": ("dense",),
         "patch_size": patch,
         "scales": tuple(patch * factor for factor in (1, 2, 4) if factor == 1 or 3 * patch * factor <= side),
-        "stride": 1 if side <= 40 else 2,
+        "margin": 2,
+        "stride": math.ceil(side / 44),
         "normalise": True,
         "whiten": True,
         "rule": "loglinear",
         "clusters": 512,
         "assignment": "soft",
-        "pooling": (1, 3),
+        "pooling": (1, 2, 4) if classes <= 200 else (1, 2),
         "square_root": True,
         "calibrate": True,
     }
 
 
 def robust_voting(seen: Survey, options: Options) -> dict[str, Any]:
-    """Patches that ignore light and know their place, for the kernel rule."""
-    side = _side(seen, options, 96)
+    """Patches that ignore light and know their place, for the kernel rule.
+
+    They lie evenly, since a budget for the points of most variance would go to whatever covers an object.
+    """
+    side = _side(seen, options, _AUTO_SIDE)
     recipe = koelsch2004(seen, {**options, "size": min(side, 64), "height": 0})
-    patch = recipe["patch_size"]
-    return recipe | {
+    return {
         "size": side,
-        "colour": seen.colour,
-        "scales": (round(patch * side / 64),) if side > 64 else (),
-        "patches": min(recipe["patches"], 600),
+        "points": ("dense",),
+        "patch_size": recipe["patch_size"],
+        "scales": (round(recipe["patch_size"] * side / 64),) if side > 64 else (),
+        "margin": recipe["margin"],
+        "stride": 1 if side <= 32 else 2,
         "normalise": True,
         "position": 0.5,
-        "distance": "euclidean",
+        "rule": "kernel",
         "calibrate": True,
     }
 

@@ -56,7 +56,7 @@ class Survey:
         for picture, (height, width) in zip(self.pictures, self.shapes.tolist(), strict=True):
             bounds = images.value_range(picture, ranges, settings.value_range, check=False)
             yield images.working_image(
-                picture, bounds, working_shape(height, width, settings), settings.colour
+                picture, bounds, working_shape(height, width, settings), settings.keeps_colour
             )
 
 

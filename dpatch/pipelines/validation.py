@@ -1,13 +1,15 @@
 """Which training images are held out when a setting is chosen, and in which folds."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from dpatch.pipelines.batches import TrainingImages
+from dpatch.pipelines.batches import Change, TrainingImages
 from dpatch.pipelines.image_shards import Collection
 
 _MOST_HELD_OUT = 5000
+_STRETCH = 24
 
 
 def ranks_in_class(labels: np.ndarray) -> np.ndarray:
@@ -33,18 +35,20 @@ class Validation:
 
     @staticmethod
     def of(collection: Collection, classes: int, seed: int) -> "Validation":
-        """Five folds for few images, three for more, and one bounded fold for many.
+        """Five folds for a small problem, three for a larger one, and one bounded fold for many images.
 
-        A fold is a stretch of each class in its listed order. Images that follow each other often show
-        the same patient or object, and would flatter the model if they fell on both sides.
+        Each class is dealt to the folds in short stretches of its listed order. Images that follow each
+        other often show the same specimen, and would flatter the model if they fell on both sides.
         """
         labels, count = collection.labels, len(collection)
         ranks, sizes = ranks_in_class(labels), np.bincount(labels)[labels]
+        hands = 5 if (count <= 600 and classes <= 50) or count > 3000 else 3
+        hands = max(hands, math.ceil(count / _MOST_HELD_OUT))
+        stretches = ranks // np.clip(sizes // (4 * hands), 1, _STRETCH)
         if count <= 3000:
-            number = 5 if count <= 600 else 3
-            folds = (ranks * number // sizes + np.where(sizes < number, labels, 0)) % number
+            folds = (stretches + np.where(sizes < hands, labels, 0)) % hands
         else:
-            folds = np.where(ranks < np.ceil(sizes * min(0.2, _MOST_HELD_OUT / count)), 0, -1)
+            folds = np.where(stretches % hands == 0, 0, -1)
         return Validation(collection, classes, np.where(sizes > 1, folds, -1), seed)
 
     @property
@@ -58,5 +62,5 @@ class Validation:
             return held
         return held[even_sample(self.collection.labels[held], int(most), self.seed)]
 
-    def images(self, positions: np.ndarray, disturb: bool = False) -> TrainingImages:
-        return TrainingImages(self.collection, positions, disturb)
+    def images(self, positions: np.ndarray, change: Change = 0) -> TrainingImages:
+        return TrainingImages(self.collection, positions, change)

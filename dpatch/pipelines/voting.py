@@ -12,7 +12,7 @@ from dpatch.features.points import find_points
 from dpatch.features.tangents import chosen_tangents
 from dpatch.kernels.scores import Queries
 from dpatch.kernels.shortlist import Neighbours
-from dpatch.pipelines.batches import Batch, Batches, cut
+from dpatch.pipelines.batches import Batch, Batches, Change, cut
 from dpatch.pipelines.index_build import build_tier
 from dpatch.pipelines.index_search import TASK_BYTES, Index, Request, look_up
 from dpatch.pipelines.model import Member
@@ -113,7 +113,7 @@ class VotingFit:
         self._key = digest(patches.key, settings.of_stages("index", "rule"))
         tier = build_tier(journal, patches.key, patches.parts, settings.vector_size, settings)
         self._member: Member = {**base, "tiers": [tier], "variance": tier["variance"]}
-        self._scores: dict[tuple[bytes, bool], dict[float, np.ndarray]] = {}
+        self._scores: dict[tuple[bytes, Change], dict[float, np.ndarray]] = {}
 
     def _width(self) -> float:
         settings = self._settings
@@ -127,26 +127,38 @@ class VotingFit:
             return _USUAL_WIDTH
         labels, scores = (
             self._validation.collection.labels[positions],
-            self._vote(positions, False, KERNEL_WIDTHS),
+            self._vote(positions, 0, KERNEL_WIDTHS),
         )
         return min(KERNEL_WIDTHS, key=lambda width: HeldOut(scores[width], labels, "equal").calibrated_loss())
 
-    def _vote(self, positions: np.ndarray, disturb: bool, widths: Sequence[float]) -> dict[float, np.ndarray]:
-        known = self._scores.setdefault((positions.tobytes(), disturb), {})
+    def _vote(
+        self, positions: np.ndarray, change: Change, widths: Sequence[float]
+    ) -> dict[float, np.ndarray]:
+        known = self._scores.setdefault((positions.tobytes(), change), {})
         if not known.keys() >= set(widths):
-            index, images = (
-                Index(self._journal.store, self._member["tiers"]),
-                self._validation.images(positions, disturb),
-            )
-            runner, classes = self._journal.runner, self._validation.classes
-            scores = vote(runner, index, self._member, classes, images, self._settings.workdir, widths)[0]
+            journal, validation = self._journal, self._validation
+            scores = np.empty((len(positions), len(widths), validation.classes))
+            for fold in np.unique(folds := validation.folds[positions]):
+                index = Index(
+                    journal.store, self._member["tiers"], validation.collection.ids[validation.folds == fold]
+                )
+                images = validation.images(positions[folds == fold], change)
+                scores[folds == fold] = vote(
+                    journal.runner,
+                    index,
+                    self._member,
+                    validation.classes,
+                    images,
+                    self._settings.workdir,
+                    widths,
+                )[0]
             known.update(zip(widths, scores.transpose(1, 0, 2), strict=True))
         return known
 
-    def held_out(self, positions: np.ndarray, disturb: bool = False) -> np.ndarray:
-        """Scores (images, classes) of training images, whose patches may not match their own image."""
+    def held_out(self, positions: np.ndarray, change: Change = 0) -> np.ndarray:
+        """Scores (images, classes) of training images, whose patches may not match any image of their fold."""
         width = self._width()
-        return self._vote(positions, disturb, [width])[width]
+        return self._vote(positions, change, [width])[width]
 
     def member(self) -> Member:
         return {**self._member, "kernel_width": self._width()}

@@ -3,7 +3,7 @@
 import numpy as np
 
 # The values of λ that are tried on training images.
-KERNEL_WIDTHS = (0.1, 0.14, 0.2, 0.28, 0.4, 0.56, 0.8, 1.1, 1.6)
+KERNEL_WIDTHS = (0.1, 0.2, 0.28, 0.4, 0.56, 0.8, 1.1, 1.6, 2.2, 3.2, 4.5)
 
 
 def patch_posteriors(distances: np.ndarray, width: float, variance: float) -> np.ndarray:

@@ -1,0 +1,120 @@
+import dask.array
+import numpy as np
+import pytest
+from distributed import get_task_stream
+
+from dpatch import InputError, PatchIndex, StoreError
+from dpatch.runtime.clusters import local_cluster
+from tests.oracles import photo_patches, recall, squared_distances
+
+
+@pytest.fixture(scope="module")
+def data():
+    """Real patches, a fifth of them copies of a few; queries; and the true distances."""
+    vectors, queries = photo_patches(20_000, 0), photo_patches(1000, 1)
+    vectors[::5] = vectors[np.arange(4000) % 3]
+    return vectors, queries, squared_distances(queries, vectors)
+
+
+@pytest.fixture(scope="module")
+def scanning(data, tmp_path_factory):
+    path = tmp_path_factory.mktemp("index") / "scan.zarr"
+    return PatchIndex.build(
+        data[0], path, np.array(list("cab"))[np.arange(20_000) % 3], index="scan", shard_size=3000
+    )
+
+
+def test_nndescent_shards_built_on_workers_hold_their_recall(data, tmp_path):
+    vectors, queries, truth = data
+    here = PatchIndex.build(vectors, tmp_path / "here.zarr", shard_size=6000)
+    with local_cluster(2) as client, get_task_stream(client) as stream:
+        index = PatchIndex.build(vectors, tmp_path / "index.zarr", shard_size=6000)
+        distances, ids = index.search(queries)
+    builders = [task["worker"] for task in stream.data if task["key"].startswith("build-shards")]
+    facts = index.info()
+    assert len(builders) == facts["shards"] >= 4 and len(set(builders)) == 2
+    assert facts["index"] == "nndescent" and facts["walk_width"] >= 1 and facts["largest_shard"] <= 6000
+    assert recall(distances, truth.min(axis=1, keepdims=True)) >= 0.94 and facts["recall"] >= 0.95
+    assert np.array_equal(ids, here.search(queries)[1])
+
+
+@pytest.mark.parametrize("k", [1, 10, 40])
+def test_the_recall_holds_for_any_k(data, scanning, k):
+    _, queries, truth = data
+    distances, ids = scanning.search(queries, k)
+    assert scanning.info()["index"] == "scan"
+    np.testing.assert_allclose(distances, np.take_along_axis(truth, ids, axis=1), rtol=1e-4, atol=1e-9)
+    assert recall(distances, np.sort(truth, axis=1)[:, :k]) >= 0.94
+    assert (np.diff(np.sort(ids, axis=1), axis=1) > 0).all()
+
+
+def test_per_class_columns_follow_the_sorted_labels(data, scanning):
+    _, queries, truth = data
+    distances, ids = scanning.search_per_class(queries)
+    assert scanning.classes.tolist() == ["a", "b", "c"]
+    for column, first in enumerate((1, 2, 0)):
+        assert (ids[ids[:, column] >= 0, column] % 3 == first).all()
+        assert recall(distances[:, [column]], truth[:, first::3].min(axis=1, keepdims=True)) >= 0.9
+
+
+def test_sending_queries_to_the_shards_gives_the_same_answer(data, scanning, monkeypatch):
+    expected = scanning.search(data[1], 3), scanning.search_per_class(data[1])
+    monkeypatch.setattr("dpatch.runtime.runner.Runner.cache", 100_000)
+    monkeypatch.setattr("dpatch.pipelines.vector_index.TASK_BYTES", 8_000)
+    monkeypatch.setattr("dpatch.pipelines.index_search._look_up_here", None)
+    assert np.array_equal(scanning.search(data[1], 3), expected[0])
+    assert np.array_equal(scanning.search_per_class(data[1]), expected[1])
+
+
+def test_exact_is_exact_across_shards_and_after_reopening(data, tmp_path):
+    vectors, queries, truth = data
+    PatchIndex.build(
+        dask.array.from_array(vectors, 7000), tmp_path / "exact.zarr", index="exact", shard_size=6000
+    )
+    index = PatchIndex.open(tmp_path / "exact.zarr")
+    np.testing.assert_allclose(
+        index.search(queries, 4)[0], np.sort(truth, axis=1)[:, :4], rtol=1e-4, atol=1e-9
+    )
+    assert index.search(vectors[15:16], 3)[1].tolist() == [[0, 15, 30]]
+
+
+def test_one_vector_many_times_still_obeys_the_cap(tmp_path):
+    index = PatchIndex.build(np.ones((5000, 3)), tmp_path / "same.zarr", index="scan", shard_size=700)
+    assert index.info()["largest_shard"] <= 700 and len(index) == 5000
+    assert index.search(np.zeros((1, 3)), 2)[0].tolist() == [[3, 3]]
+
+
+def test_a_large_offset_costs_no_recall(data, tmp_path):
+    vectors, queries, truth = data
+    index = PatchIndex.build(
+        vectors.astype(float) + 1e5, tmp_path / "far.zarr", index="scan", shard_size=10_000
+    )
+    ids = index.search(queries.astype(float) + 1e5)[1]
+    assert index.info()["index"] == "scan"
+    assert recall(np.take_along_axis(truth, ids, axis=1), truth.min(axis=1, keepdims=True)) >= 0.94
+
+
+def test_more_neighbours_than_vectors_and_no_queries(tmp_path):
+    index = PatchIndex.build([[0.0], [2.0]], tmp_path / "two.zarr")
+    distances, ids = index.search([[1.5]], 3)
+    assert distances.tolist() == [[0.25, 2.25, np.inf]] and ids.tolist() == [[1, 0, -1]]
+    assert index.search(np.zeros((0, 1)))[1].shape == (0, 1)
+
+
+def test_bad_input_is_named(scanning, tmp_path):
+    for call, words in [
+        (lambda: scanning.search(np.zeros((2, 5))), "5 dimensions"),
+        (lambda: scanning.search(np.zeros(36)), "shape"),
+        (lambda: scanning.search(np.full((1, 36), np.nan)), "NaN"),
+        (lambda: scanning.search(np.zeros((1, 36)), 0), "k cannot be 0"),
+        (lambda: PatchIndex.build([[np.inf]], tmp_path / "a"), "infinity"),
+        (lambda: PatchIndex.build(np.zeros((0, 3)), tmp_path / "a"), "no vectors"),
+        (lambda: PatchIndex.build(np.eye(3), tmp_path / "a", labels=[1, 2]), "one for each"),
+        (lambda: PatchIndex.build(np.eye(3), tmp_path / "a", recall=2), "recall cannot be 2"),
+        (lambda: PatchIndex.build(np.eye(3), tmp_path / "b").search_per_class(np.eye(3)), "with labels"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            call()
+    assert not (tmp_path / "a").exists()
+    with pytest.raises(StoreError, match="overwrite"):
+        PatchIndex.build(2 * np.eye(3), tmp_path / "b")
