@@ -65,8 +65,11 @@ class Explanation:
         return steps.cumsum(axis=0).cumsum(axis=1)[:-1, :-1]
 
     def evidence(self, label: Any) -> np.ndarray:
-        """The map of what the patches give to a class. It sums to the score, less `bias` and `whole`."""
-        return self.spread(self.contributions[:, self.classes.index(label)])
+        """The map of what the patches give to a class, beyond what they give to the average class.
+
+        What a patch gives to all alike, as a wide kernel's votes mostly are, decides nothing.
+        """
+        return self.spread(self.contributions[:, self.classes.index(label)] - self.contributions.mean(axis=1))
 
     def summary(self) -> dict[str, Any]:
         parts = {

@@ -54,7 +54,8 @@ def test_the_parts_add_up_to_the_score(digits, name):
         assert bool(why.witnesses) == (name != "nearest")
         data = why.to_xarray()
         mapped = data.evidence.sum(("y", "x")) + (data.bias + data.whole).sel(label=data.side)
-        np.testing.assert_allclose(mapped, scores[list(why.sides)], **close)
+        common = why.contributions.mean(axis=1).sum()
+        np.testing.assert_allclose(mapped + common, scores[list(why.sides)], **close)
     assert dpatch.plot(why).encoded().startswith(b"\x89PNG")
 
 
