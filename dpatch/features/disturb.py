@@ -2,19 +2,30 @@
 
 import numpy as np
 
-from dpatch.features.planes import resized, turned
+from dpatch.features.planes import resized
 from dpatch.kernels.jit import plain
+
+_LEAVES = 40
 
 
 def disturbed(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The image (H, W, C) under uneven light, with a fifth of it covered by a turned piece of itself."""
-    height, width = image.shape[:2]
+    """The image (H, W, C) under uneven light, with a quarter of it behind clutter."""
+    height, width, channels = image.shape
     y, x = np.linspace(-0.5, 0.5, height)[:, None, None], np.linspace(-0.5, 0.5, width)[None, :, None]
-    light = rng.uniform(0.7, 1.2) * (1 + rng.uniform(-0.4, 0.4) * y + rng.uniform(-0.4, 0.4) * x)
-    result = plain(image * light + rng.uniform(-0.05, 0.1))
-    rows, columns = (max(round(side * 0.2**0.5), 1) for side in (height, width))
+    light = rng.uniform(0.6, 1.3) * (1 + rng.uniform(-0.5, 0.5) * y + rng.uniform(-0.5, 0.5) * x)
+    result = plain(image * light)
+    rows, columns = max(height // 2, 1), max(width // 2, 1)
     top, left = rng.integers(height - rows + 1), rng.integers(width - columns + 1)
-    # Shrunk and in negative, the cover has real structure but none that speaks for the image's class.
-    cover = 1 - resized(turned(image, int(rng.integers(2, 8))), (rows, columns))
-    result[top : top + rows, left : left + columns] = cover
+    result[top : top + rows, left : left + columns] = resized(_clutter(channels, rng), (rows, columns))
     return result
+
+
+def _clutter(channels: int, rng: np.random.Generator) -> np.ndarray:
+    """Discs of all sizes on top of each other, with some grain: the dead-leaves model of a photograph."""
+    y, x = np.mgrid[:64, :64] / 64
+    clutter = np.full((64, 64, channels), rng.random())
+    for radius in 0.7 / np.arange(1, _LEAVES + 1) ** 0.7:
+        clutter[np.hypot(y - rng.random(), x - rng.random()) < radius] = (
+            rng.random() * 0.7 + rng.random(channels) * 0.3
+        )
+    return plain(clutter + 0.03 * rng.standard_normal((64, 64, 1)))

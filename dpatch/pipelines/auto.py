@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from dpatch.errors import InputError
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
     from dpatch.pipelines.fit import Training
 
 # Recipes are compared on about this many patches, and on no more than this many images.
-_SAMPLE_PATCHES, _SAMPLE_IMAGES = 2_000_000, 3000
+_SAMPLE_PATCHES, _SAMPLE_IMAGES = 3_000_000, 3000
 
 # `auto` adds neither voting nor copies of its own accord past these numbers of training patches.
 _MOST_VOTING_PATCHES, _MOST_HISTOGRAM_PATCHES = 4_000_000, 20_000_000
@@ -30,7 +29,9 @@ _MOST_VOTING_PATCHES, _MOST_HISTOGRAM_PATCHES = 4_000_000, 20_000_000
 # Something dearer must lower the loss to this share of what it was.
 _WORTH_IT = 0.96
 
-_SHARES = (0.25, 0.5, 0.75)
+_FEW = 80  # images per class
+_NO_ERROR = 0.01
+_SHARES = (0.25, 0.5, 0.75, 0.9)
 
 
 def recipes(seen: Survey, classes: int, options: Options) -> dict[str, Settings]:
@@ -69,16 +70,15 @@ class _Candidate:
 class _Judge:
     """Scores candidates on the same held-out images."""
 
-    def __init__(self, journal: Journal, validation: Validation, most: float, priors: str) -> None:
-        self._journal, self._validation, self._priors = journal, validation, priors
+    def __init__(self, candidates: list[_Candidate], validation: Validation, most: float) -> None:
+        self._validation, self._priors = validation, candidates[0].settings.priors
         self.positions = validation.positions(most)
         self._known: dict[tuple[str, Change], HeldOut] = {}
-
-    @cached_property
-    def disturbed_share(self) -> float:
-        """Few images show little of what will come, so relit and covered copies count the more, the fewer."""
-        per_class = len(self._validation.collection) / self._validation.classes
-        return 0.5 / (1 + per_class / 20) if per_class <= 80 else 0.0
+        # Few images show little of what will come, so relit and covered copies count the more, the fewer.
+        # Where all recipes get the clean ones right, only the copies can tell them apart.
+        per_class = len(validation.collection) / validation.classes
+        tied = all(self.held(candidate).error() <= _NO_ERROR for candidate in candidates)
+        self.disturbed_share = 0.0 if per_class > _FEW else 0.8 if tied else 0.5 / (1 + per_class / 20)
 
     def held(self, candidate: _Candidate, change: Change = 0) -> HeldOut:
         if (candidate.name, change) not in self._known:
@@ -178,7 +178,7 @@ def _candidates(journal: Journal, training: "Training") -> tuple[list[_Candidate
         )
         candidates.append(_Candidate(name, settings, fit, count * per_image[name]))
         budgets.append(budget)
-    return candidates, _Judge(journal, validation, min(budgets), training.first.priors)
+    return candidates, _Judge(candidates, validation, min(budgets))
 
 
 def _mixtures(candidates: list[_Candidate], judge: _Judge) -> Iterator[list[tuple[_Candidate, float]]]:

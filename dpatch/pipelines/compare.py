@@ -40,6 +40,11 @@ class Row(NamedTuple):
 
 
 def methods(training: Training) -> dict[str, Settings]:
+    """The baseline, which takes only the images' settings from its recipe, then the preset's methods."""
+    return {WHOLE_IMAGE: training.first} | _patch_methods(training)
+
+
+def _patch_methods(training: Training) -> dict[str, Settings]:
     base = training.first
     if base.preset == "auto":
         return training.recipes
@@ -153,15 +158,16 @@ def whole_image_baseline(journal: Journal, training: Training, test: Source) -> 
 def compare(
     runner: Runner, training: Training, test: Source, only: Mapping[str, Settings] | None = None
 ) -> Iterator[Row]:
-    """A row for the baseline and each of the preset's methods, or for each of `only`."""
-    workdir, recipes = training.first.workdir, only or methods(training)
+    """A row for each of the preset's methods, or for each of `only`."""
+    workdir = training.first.workdir
     runner.reach(test.places())
     with scratch(runner, workdir) as folder:
-        journal, started = Journal(folder, runner), time.monotonic()
-        if not only:
-            yield Row(WHOLE_IMAGE, whole_image_baseline(journal, training, test), time.monotonic() - started)
-        for name, settings in recipes.items():
+        journal = Journal(folder, runner)
+        for name, settings in (only or methods(training)).items():
             started = time.monotonic()
-            training.plan(settings).refuse_if_too_large(folder, runner.memory)
-            evaluation = evaluate(runner, Model(folder, training.train(journal, settings)), test, workdir)
+            if name == WHOLE_IMAGE:
+                evaluation = whole_image_baseline(journal, training, test)
+            else:
+                training.plan(settings).refuse_if_too_large(folder, runner.memory)
+                evaluation = evaluate(runner, Model(folder, training.train(journal, settings)), test, workdir)
             yield Row(name, evaluation, time.monotonic() - started)

@@ -131,7 +131,7 @@ def _moments(parts: Sequence[Patches]) -> Moments:
         for view in (view for part in parts for view in part.views()):
             for start in range(0, len(view.points), 2048):
                 waiting.append(cut_patches(view.planes, view.points[start : start + 2048], settings))
-                if sum(map(len, waiting)) >= 2048:
+                if sum(map(len, waiting)) >= max(2048, 2 * settings.patch_values):
                     yield np.concatenate(waiting)
                     del waiting[1:]
         yield np.concatenate(waiting)

@@ -11,7 +11,7 @@ from dpatch.settings import HISTOGRAM_RULES, Settings
 
 Options = Mapping[str, Any]
 
-_AUTO_SIDE = 128
+_AUTO_SIDE = 192
 
 
 def _side(seen: Survey, options: Options, most: int) -> int:
@@ -47,14 +47,14 @@ def deselaers2005(seen: Survey, options: Options) -> dict[str, Any]:
 def dense_histograms(seen: Survey, classes: int, options: Options) -> dict[str, Any]:
     """Soft, pooled histograms of small whitened patches, for the log-linear model."""
     side = _side(seen, options, _AUTO_SIDE)
-    patch = options.get("patch_size", 8 if side > 80 else int(np.clip(side // 2, 2, 6)))
+    patch = options.get("patch_size", 8 if side > 80 else 6 if side > 20 else int(np.clip(side // 2, 2, 7)))
     return {
         "size": side,
         "points": ("dense",),
         "patch_size": patch,
         "scales": tuple(patch * factor for factor in (1, 2, 4) if factor == 1 or 3 * patch * factor <= side),
         "margin": 2,
-        "stride": math.ceil(side / 44),
+        "stride": 1 if side <= 40 else 2 if side <= 100 else 3,
         "normalise": True,
         "whiten": True,
         "rule": "loglinear",
@@ -70,19 +70,22 @@ def robust_voting(seen: Survey, options: Options) -> dict[str, Any]:
     """Patches that ignore light and know their place, for the kernel rule.
 
     They lie evenly, since a budget for the points of most variance would go to whatever covers an object.
+    Clean images favour a wide kernel, under which a few strange patches outvote the rest; so λ is fixed.
     """
     side = _side(seen, options, _AUTO_SIDE)
-    recipe = koelsch2004(seen, {**options, "size": min(side, 64), "height": 0})
+    small = koelsch2004(seen, {**options, "size": min(side, 64), "height": 0})
+    patch = small["patch_size"] if side <= 20 else options.get("patch_size", 9)
     return {
         "size": side,
         "points": ("dense",),
-        "patch_size": recipe["patch_size"],
-        "scales": (round(recipe["patch_size"] * side / 64),) if side > 64 else (),
-        "margin": recipe["margin"],
+        "patch_size": patch,
+        "scales": (round(patch * side / 64),) if side > 64 else (),
+        "margin": small["margin"],
         "stride": 1 if side <= 32 else 2,
         "normalise": True,
-        "position": 0.5,
+        "position": 1.0,
         "rule": "kernel",
+        "kernel_width": 0.6,
         "calibrate": True,
     }
 
