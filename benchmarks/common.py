@@ -25,9 +25,8 @@ def split_of(data, name):
 
 def fashion(part):
     """Images and labels of the part "train" or "t10k"."""
-    images, labels = (
-        gzip.open(FASHION / f"{part}-{name}-ubyte.gz").read() for name in ("images-idx3", "labels-idx1")
-    )
+    files = (FASHION / f"{part}-{name}-ubyte.gz" for name in ("images-idx3", "labels-idx1"))
+    images, labels = (gzip.decompress(file.read_bytes()) for file in files)
     return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(
         labels, np.uint8, offset=8
     )

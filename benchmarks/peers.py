@@ -1,0 +1,96 @@
+"""The other libraries, each as a build that returns its search settings, from cheap to dear.
+
+A setting is a function from (queries, k) to ids. The builds are the best that we found for patches:
+their variance lies in a few dimensions, so product quantisers need a rotation or residuals.
+"""
+
+from functools import partial
+
+import numpy as np
+
+PROBES = (4, 6, 8, 10, 12, 14, 17, 20, 24, 28, 34, 40, 48, 58, 70, 85, 100, 130, 170, 220)
+
+
+def _scann(vectors, score):
+    import scann
+
+    builder = scann.scann_ops_pybind.builder(vectors, 1, "squared_l2").tree(
+        2000, 16, training_sample_size=100_000
+    )
+    return score(builder).set_n_training_threads(1).build()
+
+
+def scann_int8(vectors):
+    index = _scann(vectors, lambda builder: builder.score_brute_force(quantize=True).reorder(10))
+
+    def search(leaves, queries, k):
+        return index.search_batched(queries, k, max(10, 3 * k), leaves)[0]
+
+    return [[partial(search, leaves) for leaves in PROBES]]
+
+
+def scann_hashed(vectors):
+    rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((vectors.shape[1],) * 2))[0].astype(
+        np.float32
+    )
+    index = _scann(vectors @ rotation, lambda builder: builder.score_ah(1).reorder(100))
+
+    def search(shortlist, leaves, queries, k):
+        return index.search_batched(queries @ rotation, k, shortlist + 10 * k, leaves)[0]
+
+    return [[partial(search, shortlist, leaves) for leaves in PROBES] for shortlist in (100, 400)]
+
+
+def _faiss(vectors, recipe):
+    import faiss
+
+    index = faiss.index_factory(vectors.shape[1], recipe)
+    index.train(vectors[:: max(len(vectors) // 160_000, 1)])
+    index.add(vectors)
+
+    def search(parameters, queries, k):
+        faiss.ParameterSpace().set_index_parameters(index, parameters)
+        return index.search(queries, k)[1]
+
+    return search
+
+
+def faiss_flat_cells(vectors):
+    search = _faiss(vectors, "IVF4096,Flat")
+    return [[partial(search, f"nprobe={probes}") for probes in PROBES]]
+
+
+def faiss_fast_scan(vectors):
+    search = _faiss(vectors, f"IVF2048,PQ{vectors.shape[1]}x4fsr,RFlat")
+    return [
+        [partial(search, f"nprobe={probes},k_factor_rf={factor}") for probes in PROBES] for factor in (10, 40)
+    ]
+
+
+def faiss_graph(vectors):
+    search = _faiss(vectors, "HNSW24")
+    return [[partial(search, f"efSearch={2 * width}") for width in PROBES]]
+
+
+def nn_descent(vectors, neighbours=15):
+    import pynndescent
+
+    index = pynndescent.NNDescent(vectors, n_neighbors=neighbours, random_state=0, n_jobs=1)
+    index.prepare()
+
+    def search(width, epsilon, queries, k):
+        return index.query(queries, max(k, width), epsilon)[0][:, :k]
+
+    epsilons = (0, 0.03, 0.06, 0.09, 0.12, 0.15, 0.18, 0.21, 0.25, 0.3, 0.36)
+    return [[partial(search, width, epsilon) for epsilon in epsilons] for width in (1, 10, 30)]
+
+
+PEERS = {
+    "ScaNN, int8": scann_int8,
+    "ScaNN, hashed": scann_hashed,
+    "faiss IVF-Flat": faiss_flat_cells,
+    "faiss IVF-PQ fast scan": faiss_fast_scan,
+    "faiss HNSW": faiss_graph,
+    "pynndescent": nn_descent,
+    "pynndescent, 30 neighbours": partial(nn_descent, neighbours=30),
+}

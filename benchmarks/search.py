@@ -1,0 +1,200 @@
+"""Build and search on one core, beside faiss, ScaNN and pynndescent (the extra `benchmarks`).
+
+python benchmarks/search.py DATA [--cases plain whitened wide tangent] [--peers NAME ...]
+"""
+
+import argparse
+import tempfile
+from dataclasses import replace
+from functools import partial
+
+import matplotlib.figure
+import numpy as np
+from common import DOCS, machine, markdown, on_one_core, real_patches, timed
+from peers import PEERS
+
+from dpatch import PatchIndex
+from dpatch.kernels.blocks import GROUP, numbered, pack
+from dpatch.kernels.scan import scan
+from dpatch.kernels.scores import Queries
+from dpatch.pipelines.context import Store, ThreadRunner, read_manifest
+from dpatch.pipelines.index_search import Index, Request
+
+RECALL = 0.95
+CHECKED = 4000  # queries whose true neighbours are computed
+ONE_IMAGE = 1000  # patches
+CASES = {"plain": {}, "whitened": {"whiten": True}, "wide": {"size": 15, "dimensions": 128}}
+
+
+class Task:
+    def __init__(self, vectors, groups, queries):
+        self.vectors, self.groups, self.queries = vectors, groups, queries
+        self.rows = np.arange(0, len(queries), len(queries) // CHECKED)
+        self.truth = scan(pack(vectors), Queries.of(queries[self.rows]), 10).distances
+
+    def recall(self, ids):
+        """Of the answers to the checked queries. A tie with a true neighbour is a hit."""
+        ids = np.asarray(ids, np.int64)
+        distances = ((self.vectors[ids % len(self.vectors)] - self.queries[self.rows, None]) ** 2).sum(axis=2)
+        return float(((ids >= 0) & (distances <= self.truth[:, [ids.shape[1] - 1]] * (1 + 1e-4))).mean())
+
+    def sweep(self, settings, k):
+        """(recall, queries per second, setting) on the checked queries, until the recall is well passed."""
+        points = []
+        for search in settings:
+            search(self.queries[:10], k)
+            ids, seconds = timed(search, self.queries[self.rows], k)
+            points.append((self.recall(ids), len(ids) / seconds, search))
+            if points[-1][0] >= RECALL + 0.01 * (k == 1) or seconds > 2:
+                break
+        return points
+
+    def measure(self, search, k, repeat=1):
+        ids, seconds = timed(search, self.queries, k, repeat=repeat)
+        return f"{len(ids) / seconds:,.0f} at {self.recall(ids[self.rows]):.3f}"
+
+    def image_by_image(self, search):
+        images = np.split(self.queries[: 20 * ONE_IMAGE], 20)
+        return f"{20 * ONE_IMAGE / timed(lambda: [search(own, 1) for own in images])[1]:,.0f}"
+
+
+def with_effort(index, factor):
+    """The stored index with its router's effort scaled, to trace a curve."""
+    tiers = [
+        tier | {"tuning": tier["tuning"] | {"efforts": {"1": tier["tuning"]["efforts"]["1"] * factor}}}
+        for tier in index.tiers
+    ]
+    return lambda queries, k: replace(index, tiers=tiers).search(Queries.of(queries), Request(k)).ids
+
+
+def ours(task, kind, folder):
+    index, seconds = timed(
+        PatchIndex.build, task.vectors, folder, groups=task.groups, index=kind, recall=RECALL
+    )
+    print(kind, index.info(), flush=True)
+
+    def search(queries, k):
+        return index.search(queries, k)[1]
+
+    row = [
+        f"dpatch `{kind}`",
+        f"{seconds:.1f}",
+        task.measure(search, 1, 4),
+        task.measure(search, 10),
+        task.image_by_image(search),
+    ]
+    stored, curve = Index(Store.at(folder), read_manifest(Store.at(folder))["tiers"]), []
+    for factor in (0.2, 0.35, 0.6, 1, 1.6, 2.5):
+        ids, seconds = timed(with_effort(stored, factor), task.queries, 1)
+        curve.append((task.recall(ids[task.rows]), len(ids) / seconds))
+    return row, curve
+
+
+def theirs(task, name):
+    PEERS[name](task.vectors[::40].copy())[0][0](
+        task.queries[:10], 1
+    ) if "nndescent" in name else None  # compiles
+    families, seconds = timed(PEERS[name], task.vectors)
+    row, best = [name, f"{seconds:.1f}"], {}
+    for k in (1, 10):
+        points = [point for settings in families for point in task.sweep(settings, k)]
+        best[k] = max(
+            (point for point in points if point[0] >= RECALL), key=lambda point: point[1], default=None
+        )
+        row.append(
+            task.measure(best[k][2], k) if best[k] else f"reaches only {max(p[0] for p in points):.3f}"
+        )
+        if k == 1:
+            curve = sorted(p[:2] for p in points if not any(o[0] > p[0] and o[1] > p[1] for o in points))
+    return [*row, task.image_by_image(best[1][2]) if best[1] else ""], curve
+
+
+def plot(curves):
+    figure = matplotlib.figure.Figure(figsize=(8, 4.2), layout="constrained")
+    axes = figure.subplots()
+    colours = (
+        "#D55E00",
+        "#E69F00",
+        "#0072B2",
+        "#56B4E9",
+        "#009E73",
+        "#000000",
+        "#999999",
+        "#CC79A7",
+        "#882255",
+    )
+    for (name, curve), colour, marker in zip(curves.items(), colours, "os^vDPX<>", strict=False):
+        axes.plot(*zip(*curve, strict=True), marker=marker, color=colour, label=name.replace("`", ""))
+    axes.axvline(RECALL, color="grey", linestyle=":")
+    axes.set(
+        xlabel="Recall of the nearest neighbour",
+        ylabel="Queries per second, one core",
+        yscale="log",
+        xlim=(0.8, 1),
+    )
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.grid(which="both", alpha=0.2)
+    figure.legend(loc="outside right center")
+    figure.savefig(DOCS / "pictures/recall-speed.png", dpi=110)
+
+
+def tangent_rows(data, folder):
+    """No peer has this distance. The index is tuned under it, as a model's is."""
+    from dpatch.pipelines.index_build import build_tier
+    from dpatch.pipelines.vectors import ArrayVectors
+    from dpatch.runtime.journal import Journal
+    from dpatch.settings import Settings
+
+    vectors, groups, queries = real_patches(data, queries=24_000, tangents=True)
+    tags, store = numbered(len(vectors)), Store.at(folder)
+    tags[:, GROUP] = groups
+    tuning, queries = Queries.of(queries[::6][:1200]), Queries.of(np.delete(queries, np.s_[::6], axis=0))
+
+    class Part(ArrayVectors):
+        def thinned(self, share, seed):
+            return Part(*vars(super().thinned(share, seed)).values())
+
+        def queries(self):
+            return tuning
+
+    truth, seconds = timed(scan, pack(vectors), queries.take(slice(0, None, 10)), 1)
+    rows, journal = [("`exact`", f"{len(truth.slots) / seconds:,.0f}", "1")], Journal(store, ThreadRunner())
+    for kind in ("scan", "nndescent"):
+        tier = build_tier(
+            journal, "tangent", [Part(vectors, tags, np.zeros(40, np.float32))], 40, Settings(index=kind)
+        )
+        found, seconds = timed(partial(Index(store, [tier]).search, queries, Request(1)), repeat=2)
+        recall = (found.distances[::10] <= truth.distances * (1 + 1e-4)).mean()
+        rows.append((f"`{kind}`", f"{len(found.ids) / seconds:,.0f}", f"{recall:.3f}"))
+        print(kind, tier["tuning"], flush=True)
+    return markdown(("Tangent distance", "Queries/s", "Recall"), rows)
+
+
+def main():
+    on_one_core()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--cases", nargs="+", default=[*CASES, "tangent"], choices=[*CASES, "tangent"])
+    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
+    arguments = parser.parse_args()
+    print(machine())
+    with tempfile.TemporaryDirectory() as folder:
+        few = np.random.default_rng(0).random((50_000, 8), np.float32)
+        PatchIndex.build(few, f"{folder}/compile").search(few[:10])
+        for case in arguments.cases:
+            if case == "tangent":
+                print(tangent_rows(arguments.data, f"{folder}/tangent"))
+                continue
+            task, results = Task(*real_patches(arguments.data, **CASES[case])), []
+            runs = [partial(ours, task, kind, f"{folder}/{case}-{kind}") for kind in ("scan", "nndescent")]
+            for run in runs + [partial(theirs, task, name) for name in arguments.peers]:
+                results.append(run())
+                print(*results[-1][0], sep=" | ", flush=True)
+            head = (case, "Build, s", "Queries/s at recall, k = 1", "k = 10", "One image at a time")
+            print(markdown(head, [row for row, _ in results]), flush=True)
+            if case == "plain" and len(arguments.peers) == len(PEERS):
+                plot({row[0]: curve for row, curve in results})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+"""Whole commands: against a plain script, on one worker and on two, and for one image.
+
+python benchmarks/whole_job.py DATA [script] [workers] [ingest]
+"""
+
+import csv
+import json
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from common import dpatch_command, fashion, machine, split_of, timed
+from PIL import Image
+
+
+def plain_script(train, test):
+    """The same recipe with Pillow, NumPy and scikit-learn, on all cores. Returns the error rate.
+
+    It is spared the salient points, for which it takes cheaper variance points, and the choice of the prior.
+    """
+    from scipy import ndimage
+    from sklearn.cluster import MiniBatchKMeans
+    from sklearn.decomposition import PCA
+    from sklearn.linear_model import LogisticRegression
+
+    def patches(path):
+        image = Image.open(path).convert("L")
+        grey = (
+            np.asarray(
+                image.resize((round(image.width * 225 / image.height), 225), Image.Resampling.BILINEAR),
+                np.float32,
+            )
+            / 255
+        )
+        variance = ndimage.uniform_filter(grey**2, 11) - ndimage.uniform_filter(grey, 11) ** 2
+        rows, columns = np.unravel_index(np.argpartition(-variance.ravel(), 1000)[:1000], grey.shape)
+        grid = (np.mgrid[0.5:15, 0.5:20].reshape(2, -1).T * grey.shape / (15, 20)).astype(int)
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(grey, 5), (11, 11))
+        return windows[np.append(rows, grid[:, 0]), np.append(columns, grid[:, 1])].reshape(1300, -1)
+
+    def load(listing):
+        rows = list(csv.DictReader(listing.read_text().splitlines()))
+        with ThreadPoolExecutor() as pool:
+            return np.concatenate(list(pool.map(patches, [listing.parent / row["path"] for row in rows]))), [
+                row["label"] for row in rows
+            ]
+
+    def histograms(clusters):
+        return np.stack([np.bincount(own, minlength=4096) for own in clusters.reshape(-1, 1300)]) / 1300
+
+    (raw, labels), (test_raw, test_labels) = load(train), load(test)
+    pca = PCA(40, svd_solver="covariance_eigh").fit(raw)
+    means = MiniBatchKMeans(4096, batch_size=8192, init="random", n_init=1, random_state=0).fit(
+        pca.transform(raw)
+    )
+    rule = LogisticRegression(C=1e4, max_iter=1000).fit(histograms(means.labels_), labels)
+    return 1 - rule.score(histograms(means.predict(pca.transform(test_raw))), test_labels)
+
+
+def fit_and_evaluate(train, test, model, options=(), run=()):
+    dpatch_command("fit", train, model, "--overwrite", *options, *run)
+    return json.loads(dpatch_command("evaluate", model, test, "--json", *run))["error_rate"]
+
+
+def against_script(data, folder):
+    train, test = split_of(data, "motorbikes")
+    ours, theirs = (
+        timed(fit_and_evaluate, train, test, folder / "m", ("--preset", "deselaers2005"), repeat=2),
+        timed(plain_script, train, test),
+    )
+    for name, (error, seconds) in (("dpatch", ours), ("script", theirs)):
+        print(f"{name}: {seconds:.1f} s, error {error:.1%}")
+    image = next((Path(data) / "caltech/test").glob("*/*"))
+    print(
+        f"ratio {theirs[1] / ours[1]:.2f}; "
+        f"one image: {timed(dpatch_command, 'predict', folder / 'm', image, repeat=3)[1]:.2f} s"
+    )
+
+
+def workers(data, folder):
+    options = ("--preset", "koelsch2004", "--index", "scan")
+    one, two = (
+        timed(fit_and_evaluate, *split_of(data, "caltech"), folder / "w", options, ("--workers", n))[1]
+        for n in (1, 2)
+    )
+    image = next((Path(data) / "caltech/test").glob("*/*"))
+    print(f"one worker {one:.0f} s, two {two:.0f} s: {one / two:.2f} times as fast")
+    print(f"one image: {timed(dpatch_command, 'predict', folder / 'w', image, repeat=3)[1]:.2f} s")
+
+
+def ingest(data, folder):
+    images, labels = fashion("t10k")
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(folder / f"{number}.png")
+    seconds = []
+    for count in (20_000, 200_000):
+        for number in range(count):
+            target = folder / str(count) / str(labels[number % len(images)]) / f"{number}.png"
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes((folder / f"{number % len(images)}.png").read_bytes())
+        seconds.append(timed(dpatch_command, "ingest", folder / str(count), folder / f"{count}.zarr")[1])
+    print(
+        f"ingest: 20,000 files {seconds[0]:.1f} s, 200,000 files {seconds[1]:.1f} s: "
+        f"{seconds[1] / seconds[0]:.1f} times"
+    )
+
+
+if __name__ == "__main__":
+    parts = {"script": against_script, "workers": workers, "ingest": ingest}
+    print(machine())
+    for part in sys.argv[2:] or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[part](sys.argv[1], Path(scratch))
