@@ -48,7 +48,7 @@ def class_weights(sizes: np.ndarray, priors: str) -> np.ndarray:
 def naive_bayes(totals: ClassSums, priors: str) -> LinearRule:
     """αₖ = 0 and λₖc = log p(k|c), where p(k|c) is class k's share of the mass in bin c."""
     masses = totals.sums * class_weights(totals.sizes, priors)
-    masses = masses + _PSEUDO_MASS * masses.mean() + 1e-30
+    masses = masses + _PSEUDO_MASS * masses[:, totals.sizes > 0].mean() + 1e-30
     return LinearRule(np.zeros(len(totals.sizes)), np.log(masses / masses.sum(axis=1, keepdims=True)))
 
 
