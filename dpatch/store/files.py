@@ -1,6 +1,7 @@
 """The files of one store, on a local disk or behind an fsspec URL."""
 
 import contextlib
+import errno
 import json
 import os
 import secrets
@@ -8,7 +9,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import fsspec
@@ -64,10 +65,19 @@ class Store:
     def _reporting(self, action: str, name: str, mend: str) -> Iterator[None]:
         try:
             yield
-        except OSError as error:
-            raise StoreError(
-                f"cannot {action} {self.path(name)}: {error.strerror or error}; {mend}"
-            ) from None
+        except StoreError:
+            raise
+        except Exception as error:
+            # The client of an object store has errors of its own, for missing keys or a silent server.
+            if self.is_local and not isinstance(error, OSError):
+                raise
+            cause = " ".join(str(getattr(error, "strerror", None) or error).split())
+            mend = mend if self.is_local else "check the bucket, the endpoint and the keys"
+            raise StoreError(f"cannot {action} {self.path(name)}: {cause}; {mend}") from None
+
+    def exists(self, name: str = "") -> bool:
+        with self._reporting("read", name, "check its permissions"):
+            return self.system.exists(self.path(name))
 
     def read(self, name: str) -> bytes | None:
         """None if there is no such file."""
@@ -88,10 +98,16 @@ class Store:
         """A writable buffer for each range of bytes; short, or empty, where the file is."""
         if not self.is_local:
             starts, stops = map(list, zip(*ranges, strict=True))
-            parts = self.system.cat_ranges([self.path(name)] * len(ranges), starts, stops, on_error="return")
-            if failure := next((part for part in parts if isinstance(part, Exception)), None):
-                raise StoreError(f"cannot read {self.path(name)}: {failure}; restore it from a copy")
-            return [bytearray(part) for part in parts]
+            with self._reporting("read", name, LOST):
+                paths = [self.path(name)] * len(ranges)
+                parts = self.system.cat_ranges(paths, starts, stops, on_error="return")
+                failure = next((part for part in parts if isinstance(part, Exception)), None)
+                if isinstance(failure, FileNotFoundError):
+                    raise StoreError(f"{self.path(name)} is missing; {LOST}")
+                # A range past the end of an object is an invalid argument.
+                if failure and getattr(failure, "errno", None) != errno.EINVAL:
+                    raise failure
+            return [bytearray(b"" if isinstance(part, Exception) else part) for part in parts]
         buffers = []
         with self._reporting("read", name, LOST), open(self.path(name), "rb") as file:
             for start, stop in ranges:
@@ -121,22 +137,44 @@ class Store:
                 self.flush([draft])
             with self._reporting("write", name, "run again"):
                 os.replace(self.path(draft), self.path(name))
+            if durable:
+                self._sync_folder(os.path.dirname(name))
         finally:
-            Path(self.path(draft)).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                os.unlink(self.path(draft))
+
+    def create(self, name: str, data: bytes) -> bool:
+        """Write an object unless there is one of that name, in one step. Returns whether it did."""
+        with self._reporting("write", name, "check the permissions"):
+            try:
+                self.system.pipe_file(self.path(name), data, mode="create")
+            except FileExistsError:
+                return False
+        return True
 
     def flush(self, names: Iterable[str]) -> None:
         """Make files, or the files in folders, outlast a power cut."""
-
-        def sync(file: str) -> None:
-            with (
-                self._reporting("write", file, "free some space and run again"),
-                open(self.path(file), "rb+") as f,
-            ):
-                os.fsync(f.fileno())
-
         if self.is_local:
+            files = [file for name in names for file in self.files(name)]
+            folders = {folder.as_posix() for file in files for folder in PurePosixPath(file).parents}
             with ThreadPoolExecutor(16) as pool:
-                list(pool.map(sync, (file for name in names for file in self.files(name))))
+                list(pool.map(self._sync_file, files))
+                list(pool.map(self._sync_folder, folders))
+
+    def _sync_file(self, name: str) -> None:
+        # Workers may write as another user, and only Windows needs the right to write for this.
+        mode = "rb+" if os.name == "nt" else "rb"
+        with (
+            self._reporting("write", name, "free some space and run again"),
+            open(self.path(name), mode) as f,
+        ):
+            os.fsync(f.fileno())
+
+    def _sync_folder(self, name: str) -> None:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:  # Not every system can.
+            descriptor = os.open(self.path(name), os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            os.fsync(descriptor)
 
     def names(self, folder: str = "") -> list[str]:
         """What lies directly in a folder; nothing if there is no such folder."""
@@ -152,17 +190,20 @@ class Store:
         """The size of every file at or below `name`, by its name in the store."""
         system = self.system
         skip = len(system._strip_protocol(self.url)) + 1
-        return {path[skip:]: info["size"] for path, info in system.find(self.path(name), detail=True).items()}
+        with self._reporting("list", name, "check its permissions"):
+            found = system.find(self.path(name), detail=True)
+        return {path[skip:]: info["size"] for path, info in found.items()}
 
     def delete(self, name: str = "") -> None:
         """A file or a folder, if it is there."""
         if not self.is_local:
-            with ThreadPoolExecutor(16) as pool:
+            with self._reporting("delete", name, "run again"), ThreadPoolExecutor(16) as pool:
                 list(pool.map(self.system.rm_file, map(self.path, self.files(name))))
         elif os.path.isdir(self.path(name)):
             shutil.rmtree(self.path(name), ignore_errors=True)
         else:
-            Path(self.path(name)).unlink(missing_ok=True)
+            with self._reporting("delete", name, "check its permissions"):
+                Path(self.path(name)).unlink(missing_ok=True)
 
 
 LOST = "if the model was just compacted or overwritten, open it again, else restore it from a copy"

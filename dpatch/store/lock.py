@@ -16,9 +16,17 @@ from dpatch.store.manifest import LOCK
 LEASE_SECONDS = 15.0
 
 
+class Busy(StoreError):
+    """Another job holds the store."""
+
+
+class LockLost(StoreError):
+    """Another job has taken the store over."""
+
+
 class Lock(Protocol):
     def renew(self) -> None:
-        """Raises StoreError if the lock was lost."""
+        """Raises LockLost, or another StoreError if the storage does not answer."""
 
     def release(self) -> None: ...
 
@@ -27,8 +35,8 @@ def acquire(store: Store) -> Lock:
     return _FileLock(store) if store.is_local else _Lease(store)
 
 
-def _busy(store: Store) -> StoreError:
-    return StoreError(f"another job is writing to {store}; wait for it, or stop it with `dpatch cancel`")
+def busy(store: Store) -> Busy:
+    return Busy(f"another job is writing to {store}; wait for it, or stop it with `dpatch cancel`")
 
 
 class _FileLock:
@@ -40,7 +48,7 @@ class _FileLock:
         try:
             self._lock.acquire(timeout=0.5)
         except filelock.Timeout:
-            raise _busy(store) from None
+            raise busy(store) from None
         except OSError as error:
             raise StoreError(f"cannot write to {store}: {error.strerror}; choose another path") from None
 
@@ -65,14 +73,10 @@ class _Lease:
             if not (now := self._latest()):
                 seen = None
             elif now != seen:
-                raise _busy(store)
+                raise busy(store)
         self._name = f"{int(seen[0]) + 1 if seen else 0:09d}"
-        try:
-            store.system.pipe_file(store.path(f"{LOCK}/{self._name}"), self._owner.encode(), mode="create")
-        except FileExistsError:
-            raise _busy(store) from None
-        except OSError as error:
-            raise StoreError(f"cannot write to {store}: {error}; check the bucket and the keys") from None
+        if not store.create(f"{LOCK}/{self._name}", self._owner.encode()):
+            raise busy(store)
 
     def _latest(self) -> tuple[str, bytes] | None:
         names = self._store.names(LOCK)
@@ -84,13 +88,14 @@ class _Lease:
 
     def renew(self) -> None:
         if not self._is_mine():
-            raise StoreError(
+            raise LockLost(
                 f"this job stalled, and another writer took {self._store} over; let that one finish"
             )
         self._beat += 1
         self._store.write(f"{LOCK}/{self._name}", f"{self._owner} {self._beat}".encode())
 
     def release(self) -> None:
-        if self._is_mine():
-            for name in self._store.names(LOCK):
-                self._store.delete(f"{LOCK}/{name}")
+        with contextlib.suppress(StoreError):  # Then the lease runs out.
+            if self._is_mine():
+                for name in self._store.names(LOCK):
+                    self._store.delete(f"{LOCK}/{name}")

@@ -45,7 +45,7 @@ def read_root(store: Store) -> tuple[str, Manifest | None]:
         raise StoreError(
             f"{store.path(ROOT)} is {how}; restore it from a copy, or fit again with --overwrite"
         )
-    if store.system.exists(store.url):
+    if store.exists():
         raise StoreError(f"{store} is not a dpatch model or store; give a folder that fit or ingest wrote")
     raise StoreError(f"{store} does not exist; check the path")
 
@@ -74,7 +74,13 @@ def begin(store: Store, kind: str) -> None:
 
 def commit(store: Store, kind: str, manifest: Manifest, known: Manifest | None = None) -> None:
     """Make `manifest` the current generation, in one step. The segments in `known` are on disk already."""
-    store.flush(segment_names(manifest) - segment_names(known))
+    new = segment_names(manifest) - segment_names(known)
+    if lost := new.difference(store.names()):
+        raise StoreError(
+            f"{store.path(min(lost))} was written but is not there; "
+            "check that all workers share this storage, and run again"
+        )
+    store.flush(new)
     store.replace(ROOT, _root_metadata(kind, manifest), durable=True)
 
 
@@ -85,7 +91,7 @@ def segment_names(record: Any) -> set[str]:
 def sweep(store: Store, manifest: Manifest | None) -> None:
     """Delete the work of jobs, and every segment that `manifest` does not name."""
     kept = segment_names(manifest)
-    store.delete(WORK)
     for name in store.names():
         if (NAME.fullmatch(name) and name not in kept) or (name.startswith(ROOT) and name.endswith(".draft")):
             store.delete(name)
+    store.delete(WORK)  # Last, since it is the sign that there is something to sweep.

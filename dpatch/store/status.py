@@ -5,8 +5,8 @@ import os
 import time
 from dataclasses import asdict, dataclass, replace
 
+from dpatch.store import lock
 from dpatch.store.files import Store, as_json
-from dpatch.store.lock import LEASE_SECONDS
 from dpatch.store.manifest import JOBS
 
 # The name of the one job that may change a store.
@@ -23,33 +23,47 @@ class Status:
     total: int = 0
     message: str = ""
     time: float = 0.0
+    ticket: str = ""  # tells one submission from the next
+    host: str = ""
 
     @property
     def alive(self) -> bool:
         return self.state in ("running", "waiting")
+
+    @property
+    def silent(self) -> bool:
+        return time.time() - self.time > 2 * lock.LEASE_SECONDS
 
 
 def report(store: Store, status: Status) -> None:
     store.replace(f"{JOBS}/{status.name}.json", as_json(asdict(replace(status, time=time.time()))))
 
 
+def status_of(store: Store, name: str) -> Status | None:
+    try:
+        job = Status(**store.read_json(f"{JOBS}/{name}.json") | {"name": name})
+    except TypeError:  # missing or damaged
+        return None
+    if job.state == "running" and job.silent:
+        job = replace(job, state="stopped")
+    # Should such a job still start, the request is the first thing that it reads.
+    if job.state in ("waiting", "stopped") and asked_to_stop(store, job):
+        job = replace(job, state="cancelled")
+    return job
+
+
 def statuses(store: Store) -> list[Status]:
     """Of the jobs that are running, or that ended without success."""
-    records = [store.read_json(f"{JOBS}/{name}") for name in store.names(JOBS) if name.endswith(".json")]
-    found = [Status(**record) for record in records if record]
-    silent = time.time() - 2 * LEASE_SECONDS
-    return [
-        replace(one, state="stopped") if one.state == "running" and one.time < silent else one
-        for one in found
-    ]
+    names = [file.removesuffix(".json") for file in store.names(JOBS) if file.endswith(".json")]
+    return [job for name in names if (job := status_of(store, name))]
 
 
-def ask_to_stop(store: Store, name: str) -> None:
-    store.replace(f"{JOBS}/{name}.cancel", b"cancel")
+def ask_to_stop(store: Store, job: Status) -> None:
+    store.replace(f"{JOBS}/{job.name}.cancel", job.ticket.encode())
 
 
-def asked_to_stop(store: Store, name: str) -> bool:
-    return store.read(f"{JOBS}/{name}.cancel") is not None
+def asked_to_stop(store: Store, job: Status) -> bool:
+    return store.read(f"{JOBS}/{job.name}.cancel") == job.ticket.encode()
 
 
 def forget(store: Store, name: str) -> None:
