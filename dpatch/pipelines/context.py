@@ -45,7 +45,7 @@ def session(
         )
     with cluster as client, running(client, watchers, run.memory, run.wait) as runner:
         if client:
-            runner.note(f"Dashboard: {client.dashboard_link}")
+            runner.note(f"Dashboard: {clusters.dashboard_of(client)}")
         yield runner
 
 

@@ -5,20 +5,27 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from dpatch.errors import StoreError
+from dpatch.errors import InputError, StoreError
 from dpatch.pipelines.fit import Training, fit
+from dpatch.pipelines.output import is_stream
 from dpatch.runtime import jobs
-from dpatch.runtime.runner import ClusterRunner, Runner
+from dpatch.runtime.heartbeat import Heartbeat
+from dpatch.runtime.runner import Runner
 from dpatch.store import manifest, status
 from dpatch.store.files import Store, digest
+from dpatch.store.lock import LEASE_SECONDS
 from dpatch.store.status import Status
 
-_PATIENCE = 30.0
+# Long enough to tell a job that is dead from one that is slow to answer.
+_PATIENCE = 2 * LEASE_SECONDS + 2
 
 
 def _hand_over(runner: Runner, store: Store, name: str, verb: str, job: Callable[[Runner], Any]) -> None:
+    from dpatch.runtime.cluster_runner import ClusterRunner
+    from dpatch.runtime.detached import detach
+
     assert isinstance(runner, ClusterRunner)
-    jobs.detach(runner.client, store, name, verb, job, runner.memory)
+    detach(runner.client, store, name, verb, job, runner.memory)
 
 
 def detach_fit(runner: Runner, training: Training, store: Store, overwrite: bool) -> None:
@@ -31,36 +38,53 @@ def detach_fit(runner: Runner, training: Training, store: Store, overwrite: bool
     )
 
 
-def _watched(store: Store, first: Status, job: Callable[[Runner], Any], runner: Runner) -> None:
-    with jobs.Heartbeat(store, first, None).watching(runner):
+def _watched(store: Store, name: str, verb: str, job: Callable[[Runner], Any], runner: Runner) -> None:
+    with Heartbeat(store, name, verb, runner, None).watching():
         job(runner)
 
 
 def detach_reader(runner: Runner, store: Store, verb: str, output: str, job: Callable[[Runner], Any]) -> None:
     """A job that only reads the model, and is known by the `output` that it writes."""
-    first = Status(f"{verb}-{digest(output)[:12]}", f"{verb} -o {output}")
-    if any(other.name == first.name and other.state == "running" for other in status.statuses(store)):
+    if is_stream(output):
+        raise InputError(f"a detached job cannot write to {output}; give a file")
+    name, verb = f"{verb}-{digest(output)[:12]}", f"{verb} -o {output}"
+    if (other := status.status_of(store, name)) and other.alive and not other.silent:
         raise StoreError(f"another job is writing {output}; wait for it, or stop it with `dpatch cancel`")
     runner.reach([store.url], writable=True)
-    _hand_over(runner, store, first.name, first.verb, partial(_watched, store, first, job))
+    _hand_over(runner, store, name, verb, partial(_watched, store, name, verb, job))
 
 
 def job_states(store: Store) -> tuple[bool, list[Status]]:
     """Whether the store has a finished generation, and its jobs that run or did not succeed."""
     # In this order, a job that ends in between counts as finished, not as vanished.
     found = status.statuses(store)
-    if found and not manifest.is_store(store):
-        return False, found
-    return manifest.read_root(store)[1] is not None, found
+    try:
+        finished = manifest.read_root(store)[1] is not None
+    except StoreError:
+        if any(job.name == status.WRITER for job in found):  # It may be replacing what is damaged.
+            return False, found
+        raise
+    if finished and not store.exists(manifest.WORK):
+        # This writer died after its last step.
+        found = [job for job in found if (job.name, job.state) != (status.WRITER, "stopped")]
+    return finished, found
 
 
 def cancel(store: Store) -> tuple[list[Status], list[Status]]:
-    """Ask every live job to stop. Returns those that were asked, and those that have not answered yet."""
-    asked = left = [job for job in job_states(store)[1] if job.alive]
-    for job in asked:
-        status.ask_to_stop(store, job.name)
-    deadline = time.monotonic() + _PATIENCE
-    while any(job.state == "running" for job in left) and time.monotonic() < deadline:
+    """Ask every job to stop. Returns those that were asked, and those that have not answered yet.
+
+    With no job to stop, it clears the reports of those that failed or were cancelled.
+    """
+    found = job_states(store)[1]
+    # A stopped job may still lie in a cluster's queue.
+    asked = left = [job for job in found if job.alive or job.state == "stopped"]
+    for job in found:
+        if job in asked:
+            status.ask_to_stop(store, job)
+        elif not asked:
+            status.forget(store, job.name)
+    deadline, tickets = time.monotonic() + _PATIENCE, {job.ticket for job in asked}
+    while left and time.monotonic() < deadline:
         time.sleep(0.2)
-        left = [job for job in status.statuses(store) if job.alive]
+        left = [job for job in status.statuses(store) if job.alive and job.ticket in tickets]
     return asked, left

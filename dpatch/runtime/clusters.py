@@ -8,8 +8,11 @@ from typing import Any
 
 import dask.config
 from distributed import Client, LocalCluster, Security
+from distributed.utils import silence_logging_cmgr
 
 from dpatch.errors import ClusterError
+
+_CONNECT_SECONDS = 10
 
 _CONFIG = {
     # Dask's own allocator setting returns every array to the system, and paying for fresh pages is slow.
@@ -54,12 +57,23 @@ def local_cluster(workers: int, memory: int | None = None) -> Iterator[Any]:
 def remote_cluster(address: str) -> Iterator[Any]:
     """A client of a running scheduler. TLS comes from Dask's own configuration."""
     try:
-        client = Client(address, timeout=10)
+        client = Client(address, timeout=_CONNECT_SECONDS)
     except (OSError, ValueError, RuntimeError, TypeError, AssertionError) as error:
         cause = str(error.__cause__ or error).splitlines() or [type(error).__name__]
         raise ClusterError(
             f"cannot reach a scheduler at {address} ({cause[0]}); "
             "check that it runs, its address, and Dask's TLS settings"
         ) from None
-    with client:
+    # Dask logs tracebacks for a lost connection, which the job reports in one line.
+    with silence_logging_cmgr(logging.CRITICAL), client:
         yield client
+
+
+def dashboard_of(client: Any) -> str:
+    """Dask's own link names the scheduler's public address even where the dashboard does not listen on it."""
+    host, port = client.run_on_scheduler(
+        lambda dask_scheduler: (dask_scheduler.http_server.address, dask_scheduler.http_server.port)
+    )
+    if host == "127.0.0.1" and host not in client.scheduler.address:
+        return f"http://{host}:{port}/status, on the scheduler's own machine"
+    return client.dashboard_link

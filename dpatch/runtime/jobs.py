@@ -1,106 +1,67 @@
-"""A job's life in its store: the lock, the heartbeat that reports and listens, and the final commit."""
+"""A job's hold on its store, from the claim to the commit, and the folders for its temporary files."""
 
 import contextlib
 import os
 import secrets
+import socket
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator
 
-from dpatch.errors import Cancelled, ClusterError, DpatchError, InputError, StoreError
+from dpatch.errors import ClusterError, InputError, StoreError
+from dpatch.runtime.heartbeat import Heartbeat
 from dpatch.runtime.journal import Journal
-from dpatch.runtime.runner import Runner, Watcher, running
+from dpatch.runtime.runner import Runner
 from dpatch.store import lock, manifest, status
-from dpatch.store.files import Store
+from dpatch.store.files import Store, as_json
 from dpatch.store.manifest import WORK, Manifest
 
+# Says whose work lies in the store.
 _MARKER = f"{WORK}/key"
 
 
-class Heartbeat(Watcher):
-    """About once a second: renews the lock, writes the job's status, and looks for a request to stop."""
-
-    def __init__(self, store: Store, first: status.Status, held: lock.Lock | None) -> None:
-        self._store, self._status, self._lock = store, first, held
-        self._stop: DpatchError | None = None
-        self._ended, self._beating = threading.Event(), threading.Lock()
-        self._thread = threading.Thread(target=self._keep_beating, daemon=True)
-
-    def progress(self, stage: str, done: int, total: int) -> None:
-        self._status = replace(self._status, stage=stage, done=done, total=total, message="")
-
-    def note(self, text: str) -> None:
-        self._status = replace(self._status, message=text)
-
-    def check(self) -> None:
-        if self._stop:
-            raise self._stop
-
-    def beat(self) -> None:
-        with self._beating:
-            if self._lock:
-                try:
-                    self._lock.renew()
-                except StoreError as error:
-                    self._stop = error
-                    return
-            if status.asked_to_stop(self._store, self._status.name):
-                self._stop = Cancelled("the job was cancelled; run the same command to resume it")
-            status.report(self._store, self._status)
-
-    def _keep_beating(self) -> None:
-        while not self._ended.wait(1):
-            # A hiccup of the storage must not silence the job for good.
-            with contextlib.suppress(Exception):
-                self.beat()
-
-    @contextlib.contextmanager
-    def watching(self, runner: Runner) -> Iterator[None]:
-        if not any(
-            job.name == self._status.name and job.state == "waiting" for job in status.statuses(self._store)
-        ):
-            status.forget(self._store, self._status.name)
-        self.beat()
-        self._thread.start()
-        runner.watchers.append(self)
-        failure: BaseException | None = None
-        try:
-            yield
-        except BaseException as error:
-            failure = error
-            raise
-        finally:
-            runner.watchers.remove(self)
-            self._ended.set()
-            self._thread.join()
-            if failure is None:
-                status.forget(self._store, self._status.name)
-            elif not isinstance(self._stop, StoreError):
-                state = "cancelled" if isinstance(failure, Cancelled | KeyboardInterrupt) else "failed"
-                with contextlib.suppress(StoreError):
-                    status.report(self._store, replace(self._status, state=state, message=str(failure)))
-
-
 class Writer:
-    """The one job that may change a store."""
+    """The one job that may change a store. `mark` says whose work lies there from now on."""
 
     def __init__(
-        self, store: Store, kind: str, runner: Runner, heartbeat: Heartbeat, old: Manifest | None
+        self, store: Store, kind: str, mark: str, runner: Runner, heartbeat: Heartbeat, old: Manifest | None
     ) -> None:
         self.store, self.runner, self.journal = store, runner, Journal(store, runner)
         self.manifest = old  # the current generation
-        self._kind, self._heartbeat = kind, heartbeat
+        self._kind, self._mark, self._heartbeat = kind, mark, heartbeat
+        self._earlier_mark = store.read_json(_MARKER)
+        self._inherits = bool(set(store.names(WORK)) - {"key"})
+        store.replace(_MARKER, as_json(mark))
 
     def commit(self, new: Manifest) -> None:
         """Switch to a new generation, and delete all that it does not name."""
+        if new is self.manifest:
+            return
         self._heartbeat.beat()
         self._heartbeat.check()
         manifest.commit(self.store, self._kind, new, self.manifest)
         self.manifest = new
         manifest.sweep(self.store, new)
+
+    def clear_up(self) -> None:
+        """For a job that is done already, but may have died as it swept. Another job's work stays."""
+        if self._earlier_mark in (None, self._mark):
+            manifest.sweep(self.store, self.manifest)
+        else:
+            self.store.replace(_MARKER, as_json(self._earlier_mark))
+
+    def withdraw(self, is_new: bool) -> None:
+        """Undo a job that was refused. What an interrupted job had left before it stays."""
+        if is_new and not self._inherits and self.manifest is None:
+            return self.store.delete()
+        if not self._inherits:
+            manifest.sweep(self.store, manifest.read_root(self.store)[1])
+        elif self.manifest is None:
+            self.store.delete(_MARKER)
+        else:
+            self.store.replace(_MARKER, as_json(self._earlier_mark))
+        if self.manifest is not None and self.runner.ticket is None:
+            status.forget(self.store, status.WRITER)
 
 
 def claim(store: Store, kind: str, key: str | None, overwrite: bool = False) -> Manifest | None:
@@ -121,14 +82,34 @@ def claim(store: Store, kind: str, key: str | None, overwrite: bool = False) -> 
         raise
     held = current["key"] if current else store.read_json(_MARKER)
     if not overwrite and (found != kind or held not in (None, key)):
-        if any(job.name == status.WRITER and job.alive for job in status.statuses(store)):
+        if (job := status.status_of(store, status.WRITER)) and job.alive:
             lock.acquire(store).release()
-        what = {"images": "an image store", "index": "an index", "model": "a model"}[found]
+        what = {"images": "an image store", "index": "an index"}.get(found, "a model")
         raise StoreError(
             f"{store} holds {what if current else 'unfinished work'} from other inputs or settings; "
             "choose another path, or replace it with --overwrite"
         )
     return current
+
+
+def _refuse_rival(store: Store, ticket: str | None) -> None:
+    """Catch the writers that a lock cannot: one that a cluster has yet to start, and one on another host of
+    a file system whose locks do not reach that far.
+    """
+    rival = status.status_of(store, status.WRITER)
+    if rival is None or rival.ticket == ticket:
+        return
+    if rival.state == "waiting" and not rival.silent:
+        raise lock.busy(store)
+    if rival.state == "running" and store.is_local and rival.host != socket.gethostname():
+        deadline = time.monotonic() + lock.LEASE_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.5)
+            now = status.status_of(store, status.WRITER)
+            if now is None or not now.alive:
+                return
+            if now.time != rival.time:
+                raise lock.busy(store)
 
 
 @contextlib.contextmanager
@@ -137,38 +118,29 @@ def writing(
 ) -> Iterator[Writer]:
     """Hold a store for one job. Whatever happens short of `commit`, the current generation stays whole."""
     claim(store, kind, key, overwrite)
-    is_new = not store.system.exists(store.url)
-    held, discard = lock.acquire(store), False
+    is_new, held = not store.exists(), lock.acquire(store)
     try:
+        _refuse_rival(store, runner.ticket)
         current = claim(store, kind, key, overwrite)
         if not manifest.is_store(store):
             manifest.begin(store, kind)
-        if key is not None and store.read_json(_MARKER) != key:
-            store.replace(_MARKER, f'"{key}"'.encode())
-        heartbeat = Heartbeat(store, status.Status(status.WRITER, verb), held)
-        writer = Writer(store, kind, runner, heartbeat, current)
+        heartbeat = Heartbeat(store, status.WRITER, verb, runner, held)
+        writer = Writer(store, kind, key or verb, runner, heartbeat, current)
+        if current and current["key"] == key and not overwrite:
+            writer.clear_up()
         try:
-            with heartbeat.watching(runner):
+            with heartbeat.watching():
                 runner.reach([store.url], writable=True)
                 yield writer
         except (InputError, ClusterError) as error:
             # The user will change something and try again, which must not need --overwrite.
-            if isinstance(error, InputError) or store.names(WORK) == ["key"]:
-                discard = _drop_work(writer, is_new)
+            with contextlib.suppress(StoreError):
+                if isinstance(error, InputError) or store.names(WORK) == ["key"]:
+                    held.renew()
+                    writer.withdraw(is_new)
             raise
     finally:
         held.release()
-        if discard:
-            store.delete()
-
-
-def _drop_work(writer: Writer, is_new: bool) -> bool:
-    """Returns whether the folder itself should go."""
-    with contextlib.suppress(StoreError):
-        manifest.sweep(writer.store, manifest.read_root(writer.store)[1])
-    if writer.manifest is not None:
-        status.forget(writer.store, status.WRITER)
-    return is_new and writer.manifest is None
 
 
 @contextlib.contextmanager
@@ -196,42 +168,6 @@ def new_folder(runner: Runner, workdir: str | None, beside: Store | None = None)
         folder.delete()
         if workdir or beside is None:
             raise
-        return new_folder(runner, beside.url.rsplit("/", 1)[0])
+        is_bucket = not beside.is_local and beside.url.count("/") == 2
+        return new_folder(runner, beside.url if is_bucket else beside.url.rsplit("/", 1)[0] or "/")
     return folder
-
-
-def _drive(store: Store, waiting: status.Status, job: Callable[[Runner], Any], memory: int | None) -> None:
-    """If its worker dies, this starts again on another, and the job resumes."""
-    from distributed import worker_client
-
-    try:
-        with worker_client() as client, running(client, memory=memory) as runner:
-            job(runner)
-    except Exception as error:
-        # Leave word of a failure that came before the job's first heartbeat, or that removed its status.
-        others = [
-            one for one in status.statuses(store) if one.name == waiting.name and one.state != "waiting"
-        ]
-        if not others:
-            status.report(store, replace(waiting, state="failed", message=str(error)))
-
-
-def detach(
-    client: Any, store: Store, name: str, verb: str, job: Callable[[Runner], Any], memory: int | None = None
-) -> None:
-    """Hand a job to the cluster, where it outlives this process."""
-    from distributed import fire_and_forget
-
-    waiting = status.Status(name, verb, "waiting")
-    status.forget(store, name)
-    status.report(store, waiting)
-    driver = client.submit(
-        _drive, store, waiting, job, memory, key=f"dpatch-{verb}-0{secrets.token_hex(8)}", priority=10
-    )
-    fire_and_forget(driver)
-    # Once the job runs it holds the lock, so a second writer is refused from then on.
-    deadline = time.monotonic() + 5
-    while time.monotonic() < deadline and any(
-        j.name == name and j.state == "waiting" for j in status.statuses(store)
-    ):
-        time.sleep(0.1)

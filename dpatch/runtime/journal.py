@@ -9,25 +9,35 @@ from typing import Any
 import dask.config
 import numpy as np
 
-from dpatch.errors import StoreError
+import dpatch
 from dpatch.runtime.runner import Runner
-from dpatch.store.files import Store, as_json
+from dpatch.store.files import Store, as_json, digest
 from dpatch.store.manifest import WORK
-from dpatch.store.segments import Segment, faults_of, refs_in, write_segment
+from dpatch.store.segments import Ref, Segment, faults_of, refs_in, write_segment
+
+
+def _seal(result: Any) -> str:
+    """Fits neither a damaged record nor one of another version, whose stages may compute something else."""
+    return digest(result, dpatch.__version__)
+
+
+def _remember(store: Store, name: str, result: Any) -> Any:
+    plain = json.loads(as_json(result))
+    store.replace(name, as_json({"result": plain, "seal": _seal(plain)}))
+    return plain
+
+
+def _recall(store: Store, name: str) -> dict[str, Any] | None:
+    """The record, if it is there with all its segments whole."""
+    record = store.read_json(name)
+    if not isinstance(record, dict) or record.get("seal") != _seal(record.get("result")):
+        return None
+    return None if any(faults_of(store, ref) for ref in refs_in(record)) else record
 
 
 def _recorded(store: Store, name: str, task: Callable[..., Any], *shared: Any) -> Any:
-    """The task's result: from its record, if that is there with all its segments whole."""
-    record = store.read_json(name)
-    if (
-        isinstance(record, dict)
-        and "result" in record
-        and not any(faults_of(store, ref) for ref in refs_in(record))
-    ):
-        return record["result"]
-    data = as_json({"result": task(*shared)})
-    store.replace(name, data)
-    return json.loads(data)["result"]
+    record = _recall(store, name)
+    return record["result"] if record else _remember(store, name, task(*shared))
 
 
 class Journal:
@@ -60,21 +70,20 @@ class Checkpoint:
 
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name = store, name
+        self._saved: Ref | None = None
         self._interval = float(dask.config.get("dpatch.checkpoint-seconds", 10))
         self._due = time.monotonic() + self._interval
 
     def load(self) -> dict[str, np.ndarray] | None:
-        ref = self._store.read_json(self._name)
-        try:
-            return Segment(self._store, ref).load() if ref else None
-        except StoreError:
-            return None
+        record = _recall(self._store, self._name)
+        self._saved = record["result"] if record else None
+        return Segment(self._store, self._saved).load() if self._saved else None
 
     def save(self, state: Mapping[str, np.ndarray]) -> None:
         if (started := time.monotonic()) < self._due:
             return
-        old = self._store.read_json(self._name)
-        self._store.replace(self._name, as_json(write_segment(self._store, "checkpoint", state)))
+        old = self._saved
+        self._saved = _remember(self._store, self._name, write_segment(self._store, "checkpoint", state))
         if old:
             self._store.delete(old["segment"])
         # A large state is saved less often, so that saving takes a tenth of the time at most.

@@ -2,6 +2,7 @@
 
 import functools
 import secrets
+import socket
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -21,17 +22,34 @@ def edition() -> str:
     return f"{dpatch.__version__} ({digest(sources)[:8]})"
 
 
+def require_edition(wanted: str) -> None:
+    if edition() != wanted:
+        raise ClusterError(
+            f"a worker on {socket.gethostname()} has dpatch {edition()}, but the job needs {wanted}; "
+            "install the same dpatch everywhere"
+        )
+
+
+def _ask_workers(client: Any, question: Callable[..., str], *arguments: Any) -> dict[str, str]:
+    """A worker that dies meanwhile gives no answer."""
+    answers = client.run(question, *arguments, on_error="return")
+    for name, answer in answers.items():
+        if isinstance(answer, Exception) and not isinstance(answer, OSError):
+            raise ClusterError(
+                f"the worker {name} fails with {answer!r}; give it this Python and this dpatch"
+            )
+    return {name: answer for name, answer in answers.items() if isinstance(answer, str)}
+
+
 def workers(client: Any, wait: float, note: Callable[[str], None]) -> list[dict[str, Any]]:
     """The cluster's workers, once there is one."""
     if not client.nthreads():
         note(f"The cluster at {client.scheduler.address} has no workers. Waiting up to {wait:g} s for one.")
         # A waiting task is what makes an adaptive cluster start a worker.
-        demand, deadline = (
-            client.submit(time.time, key=f"wait-for-worker-0{secrets.token_hex(4)}"),
-            time.time() + wait,
-        )
+        demand = client.submit(time.time, key=f"wait-for-worker-0{secrets.token_hex(4)}")
+        deadline = time.monotonic() + wait
         while not client.nthreads():
-            if time.time() > deadline:
+            if time.monotonic() > deadline:
                 demand.cancel()
                 raise ClusterError(
                     f"the cluster at {client.scheduler.address} has no workers; "
@@ -52,7 +70,7 @@ def _check_editions(client: Any) -> None:
         except ImportError as error:
             return f"no usable dpatch ({error})"
 
-    answers = {f"the worker {name}": answer for name, answer in client.run(ask).items()}
+    answers = {f"the worker {name}": answer for name, answer in _ask_workers(client, ask).items()}
     answers["the scheduler"] = client.run_on_scheduler(ask)
     if wrong := [f"{who} has {answer}" for who, answer in answers.items() if answer != ask()]:
         raise ClusterError(f"{_some(wrong)}, but this is {ask()}; install the same dpatch everywhere")
@@ -62,7 +80,7 @@ def _cannot_use(path: str, token: str) -> str:
     """Why this process cannot use a path; empty if it can. A folder to write in must hold `token`."""
     try:
         store = Store(path)
-        if not store.system.exists(store.path(token)):
+        if not store.exists(token):
             return "not found"
         if token:
             reply = f"{token}.{secrets.token_hex(4)}.draft"
@@ -80,7 +98,7 @@ def check_paths(client: Any, paths: list[str], writable: bool, mend: str) -> Non
         if token:
             Store(path).write(token, b"probe")
         try:
-            answers = client.run(_cannot_use, path, token)
+            answers = _ask_workers(client, _cannot_use, path, token)
         finally:
             if token:
                 Store(path).delete(token)

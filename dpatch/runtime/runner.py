@@ -1,4 +1,4 @@
-"""Map and reduce, on threads of this process or on a cluster, with the same results on both."""
+"""Map and reduce, with the same results on threads of this process as on a cluster."""
 
 import concurrent.futures
 import contextlib
@@ -7,8 +7,6 @@ import itertools
 import math
 import operator
 import os
-import queue
-import secrets
 import sys
 import time
 from collections import deque
@@ -17,7 +15,6 @@ from typing import Any, TypeVar
 
 import threadpoolctl
 
-from dpatch.errors import ClusterError
 from dpatch.runtime.cache import CACHE
 
 T = TypeVar("T")
@@ -63,7 +60,7 @@ def bundles(items: Sequence[T], weights: Iterable[float], target: float) -> list
     return groups
 
 
-def _tree(items: Iterator[T], count: int, add: Callable[[Iterator[T]], T]) -> T:
+def tree(items: Iterator[T], count: int, add: Callable[[Iterator[T]], T]) -> T:
     def level(below: Iterator[T], groups: int) -> Iterator[T]:
         return (add(itertools.islice(below, FAN_IN)) for _ in range(groups))
 
@@ -71,10 +68,6 @@ def _tree(items: Iterator[T], count: int, add: Callable[[Iterator[T]], T]) -> T:
         count = math.ceil(count / FAN_IN)
         items = level(items, count)
     return next(items)
-
-
-def _sum(*parts: T) -> T:
-    return functools.reduce(operator.add, parts)
 
 
 def _run(task: Callable[..., T], cache: int, *shared: Any) -> T:
@@ -87,6 +80,7 @@ class Runner(Watcher):
 
     threads: int
     memory: int  # of the smallest worker
+    ticket: str | None = None  # of a detached job
 
     def __init__(self, watchers: Iterable[Watcher] = ()) -> None:
         self.watchers = list(watchers)
@@ -152,7 +146,7 @@ class ThreadRunner(Runner):
         self, stage: str, tasks: Sequence[Callable[..., T]], shared: Any = None, *, quiet: bool = False
     ) -> T:
         with contextlib.closing(self._results(stage, tasks, shared, quiet)) as results:
-            return _tree(results, len(tasks), functools.partial(functools.reduce, operator.add))
+            return tree(results, len(tasks), functools.partial(functools.reduce, operator.add))
 
     def _results(self, stage: str, tasks: Sequence[Callable[..., T]], shared: Any, quiet: bool) -> Any:
         """In order, and never far ahead of the consumer."""
@@ -182,133 +176,6 @@ def _pool(threads: int, process: int) -> concurrent.futures.ThreadPoolExecutor:
     return concurrent.futures.ThreadPoolExecutor(threads, "dpatch")
 
 
-class ClusterRunner(Runner):
-    def __init__(
-        self, client: Any, watchers: Iterable[Watcher] = (), memory: int | None = None, wait: float = 30
-    ) -> None:
-        from dpatch.runtime import preflight
-
-        super().__init__(watchers)
-        self.client = client
-        workers = preflight.workers(client, wait, self.note)
-        self.threads = sum(worker["nthreads"] for worker in workers)
-        limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
-        self.memory = min([*limits, *([memory] if memory else [])], default=4 * 2**30)
-
-    def reach(self, paths: Iterable[str], *, writable: bool = False, mend: str = "") -> None:
-        from dpatch.runtime import preflight
-
-        preflight.check_paths(self.client, list(paths), writable, mend)
-
-    def map(
-        self, stage: str, tasks: Sequence[Callable[..., T]], shared: Any = None, *, quiet: bool = False
-    ) -> list[T]:
-        with self._stage(stage, tasks, shared, quiet) as (futures, wait):
-            kept = list(futures)
-            wait(None)
-            return self.client.gather(kept)
-
-    def reduce(
-        self, stage: str, tasks: Sequence[Callable[..., T]], shared: Any = None, *, quiet: bool = False
-    ) -> T:
-        def add(parts: Iterator[Any]) -> Any:
-            return self.client.submit(_sum, *parts, key=_key(f"{stage}-sum"), priority=1)
-
-        with self._stage(stage, tasks, shared, quiet) as (futures, wait):
-            # A few small results come quicker without a task that adds them.
-            if len(tasks) <= 4:
-                kept = list(futures)
-                wait(None)
-                return _sum(*self.client.gather(kept))
-            total = _tree(futures, len(tasks), add)
-            wait(total)
-            return total.result()
-
-    @contextlib.contextmanager
-    def _stage(
-        self, stage: str, tasks: Sequence[Callable[..., Any]], shared: Any, quiet: bool
-    ) -> Iterator[Any]:
-        """Yields the tasks' futures, each submitted when it is asked for, and a function that waits for all."""
-        from distributed.comm import CommClosedError
-        from distributed.scheduler import KilledWorker
-
-        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        running: dict[Any, Any] = {}
-        started, done, arguments = time.monotonic(), 0, [] if shared is None else [shared]
-
-        def watch(future: Any) -> Any:
-            running[future.key] = future
-            future.add_done_callback(lambda ended: finished.put(ended.key))
-            return future
-
-        def wait_until(left: int) -> None:
-            nonlocal done
-            while len(running) > left:
-                self.check()
-                try:
-                    future = running.pop(finished.get(timeout=0.2))
-                except queue.Empty:
-                    self._waiting(started, done)
-                    continue
-                if future.status != "finished":
-                    future.result()
-                done += 1
-                if not quiet:
-                    self.progress(stage, min(done, len(tasks)), len(tasks))
-
-        def submit() -> Iterator[Any]:
-            for task in tasks:
-                # Tasks may carry the user's arrays, so the scheduler gets only so many at once.
-                wait_until(8 * self.threads + 8)
-                yield watch(
-                    self.client.submit(_run, task, self.cache, *arguments, key=_key(stage), retries=1)
-                )
-
-        def wait(last: Any) -> None:
-            if last is not None:
-                watch(last)
-            wait_until(0)
-
-        try:
-            if not quiet:
-                self.progress(stage, 0, len(tasks))
-            if arguments and len(tasks) > 2:
-                # As a task and not scattered, it is sent once and still outlives a worker.
-                arguments = [self.client.submit(functools.partial(_sum, shared), key=_key(f"{stage}-input"))]
-            yield submit(), wait
-        except KilledWorker:
-            raise ClusterError(
-                f"a task of {stage} killed its worker again and again; give workers more memory, and run again"
-            ) from None
-        except (concurrent.futures.CancelledError, CommClosedError):
-            raise ClusterError(_LOST) from None
-        except Exception:
-            if self.client.status != "running":
-                raise ClusterError(_LOST) from None
-            raise
-        finally:
-            if running and self.client.status == "running":
-                with contextlib.suppress(OSError):
-                    self.client.cancel(list(running.values()))
-
-    def _waiting(self, since: float, done: int) -> None:
-        if self.client.status != "running":
-            raise ClusterError(_LOST)
-        if time.monotonic() - since > _PATIENCE and not self.client.nthreads():
-            self.check()
-            self.note("The cluster has no workers now. The job goes on when one joins.")
-        else:
-            super()._waiting(since, done)
-
-
-_LOST = "the connection to the scheduler was lost; run the same command again to resume"
-
-
-def _key(stage: str) -> str:
-    """The dashboard names a task by its key, up to the first word with a digit."""
-    return f"{stage}-0{secrets.token_hex(8)}"
-
-
 def _current_client() -> Any:
     """The user's client, unless this is itself a task, which would wait on its own worker."""
     if distributed := sys.modules.get("distributed"):
@@ -333,7 +200,13 @@ def running(
     client = client or _current_client()
     # Tasks are the unit of parallelism. BLAS threads would fight them, and change the order of sums.
     with _thread_pools().limit(limits=1):
-        yield ClusterRunner(client, watchers, memory, wait) if client else ThreadRunner(watchers, memory)
+        if client is None:
+            yield ThreadRunner(watchers, memory)
+        else:
+            from dpatch.runtime.cluster_runner import ClusterRunner, reporting_loss
+
+            with reporting_loss(client):
+                yield ClusterRunner(client, watchers, memory, wait)
 
 
 def materialise(array: Any) -> Any:
