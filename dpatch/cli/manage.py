@@ -14,12 +14,18 @@ if TYPE_CHECKING:
     from dpatch.pipelines.model import Model
 
 _MOST_LISTED = 20
+_ADVICE = {
+    "waiting": "queued on the cluster; if that is gone, run its command again",
+    "stopped": "run its command again to resume",
+    "cancelled": "run its command again to resume",
+}
 
 
-def _report(verb: str, model: "Model") -> None:
+def _report(verb: str, before: "Model", model: "Model") -> None:
     from dpatch.report.text import shown
 
     count = sum(shard["count"] for shard in model.record["images"]) - len(model.removed)
+    verb = "Nothing to do" if model.record["generation"] == before.record["generation"] else verb
     print(shown(f"{verb}. {model.store} now holds {count:,} images of {len(model.classes):,} classes."))
 
 
@@ -42,8 +48,9 @@ def add(
     source = open_source(images, need_labels=bool(before.members))
     with working(options, scheduler, workers, is_large(len(source))) as runner:
         after = grow.add(runner, before.store, source, options)
-    say_unreadable(after.record["failures"][len(before.record["failures"]) :], "left out")
-    _report("Added", after)
+    tried = {*source.paths, *(path for path, _ in source.failures)}
+    say_unreadable([failure for failure in after.record["failures"] if failure[0] in tried], "left out")
+    _report("Added", before, after)
 
 
 @with_settings(RUN)
@@ -60,10 +67,10 @@ def remove(
     from dpatch.pipelines import grow
     from dpatch.pipelines.model import Model
 
-    store = Model.open(model).store
+    before = Model.open(model)
     with working(options, scheduler, workers) as runner:
-        after = grow.remove(runner, store, [images])
-    _report("Removed", after)
+        after = grow.remove(runner, before.store, [images])
+    _report("Removed", before, after)
 
 
 @with_settings(RUN)
@@ -78,7 +85,7 @@ def compact(
     before = Model.open(model)
     with working(options, scheduler, workers, is_large(before.record["next_id"])) as runner:
         after = grow.compact(runner, before.store)
-    _report("Compacted", after)
+    _report("Compacted", before, after)
 
 
 @with_settings(RUN)
@@ -172,7 +179,7 @@ def status(model: ModelPath, as_json: Json = False) -> None:
 
     finished, jobs = job_states(Store.at(model))
     state = next(
-        (job.state for job in sorted(jobs, key=lambda job: not job.alive)),
+        (job.state for job in sorted(jobs, key=lambda job: (not job.alive, job.state == "cancelled"))),
         "finished" if finished else "stopped",
     )
     if as_json:
@@ -180,7 +187,7 @@ def status(model: ModelPath, as_json: Json = False) -> None:
     else:
         for job in jobs:
             stage = f" in {job.stage}, at {job.done}/{job.total or '?'}" if job.stage else ""
-            message = "run its command again to resume" if job.state == "stopped" else job.message
+            message = _ADVICE.get(job.state, job.message)
             print(shown(f"{job.verb}: {job.state}{stage}{': ' + message if message else ''}"))
         if not jobs:
             print("finished" if finished else "stopped; run its command again to resume")

@@ -41,6 +41,12 @@ def _opened(writer: Writer) -> Model:
     return Model(writer.store, writer.manifest)
 
 
+def _done_already(writer: Writer) -> Model:
+    """For a command that is run again after its commit."""
+    writer.clear_up()
+    return _opened(writer)
+
+
 def changed_members(record: Manifest, change: Callable[[Member], Member]) -> Manifest:
     """The record with each member changed, the one that serves search included."""
     search = {"search": change(record["search"])} if "search" in record else {}
@@ -92,6 +98,9 @@ def add(runner: Runner, store: Store, source: Source, options: Mapping[str, Any]
     with writing(store, "model", "add", runner) as writer:
         model, journal = _opened(writer), writer.journal
         old, held = model.record, set(model.collection().paths())
+        change = digest("add", source.key) if source.root else ""
+        if change and old.get("change") == change:
+            return _done_already(writer)
         if source.root is None:
             source = replace(source, paths=[f"image {old['next_id'] + row}" for row in range(len(source))])
         if again := [path for path in source.paths if path in held]:
@@ -121,13 +130,16 @@ def add(runner: Runner, store: Store, source: Source, options: Mapping[str, Any]
             )
             return _retrained(journal, key, member, member["histograms"] + shards, sizes.tolist())
 
+        tried = {*source.paths, *(path for path, _ in source.failures)}
+        earlier = [failure for failure in old["failures"] if failure[0] not in tried]
         changes = {
             "key": key,
+            "change": change,
             "classes": classes,
             "class_sizes": sizes.tolist(),
             "images": old["images"] + new.shards,
             "next_id": old["next_id"] + len(source),
-            "failures": [*old["failures"], *source.failures, *found.failures],
+            "failures": [*earlier, *source.failures, *found.failures],
         }
         return commit_generation(writer, changed_members(old, grown) | changes)
 
@@ -137,7 +149,12 @@ def remove(runner: Runner, store: Store, paths: Sequence[Location]) -> Model:
     with writing(store, "model", "remove", runner) as writer:
         model, journal = _opened(writer), writer.journal
         old, images = model.record, model.collection()
-        going = _matching(images.paths(), paths, [path for path, _ in old["failures"]])
+        wanted = [own for path in paths for own in spellings(path)]
+        change = digest("remove", wanted)
+        if old.get("change") == change:
+            return _done_already(writer)
+        named = _matching([*images.paths(), *(path for path, _ in old["failures"])], wanted)
+        going, forgotten = np.split(named, [len(images)])
         labels = images.labels[~going]
         sizes = np.bincount(labels[labels >= 0], minlength=len(old["classes"])).tolist()
         if going.all() or (model.members and np.count_nonzero(sizes) < 2):
@@ -164,13 +181,20 @@ def remove(runner: Runner, store: Store, paths: Sequence[Location]) -> Model:
             ]
             return {**member, "tiers": tiers}
 
-        changes = {"key": key, "class_sizes": sizes, "removed": removed.tolist()}
+        changes = {
+            "key": key,
+            "change": change,
+            "class_sizes": sizes,
+            "removed": removed.tolist(),
+            "failures": [own for own, gone in zip(old["failures"], forgotten, strict=True) if not gone],
+        }
         return commit_generation(writer, changed_members(old, shrunk) | changes)
 
 
-def _matching(held: Sequence[str], given: Sequence[Location], unreadable: Sequence[str]) -> np.ndarray:
-    wanted = [own for path in given for own in spellings(path)]
-    names, matched = {name for own in wanted for name in own}, set(unreadable)
+def _matching(held: Sequence[str], wanted: Sequence[Sequence[str]]) -> np.ndarray:
+    """Which paths are named, or lie in a folder that is. Each wanted thing must match under some spelling."""
+    names = {name for own in wanted for name in own}
+    matched: set[str] = set()
     going = np.zeros(len(held), np.bool_)
     for row, path in enumerate(held):
         parts = path.split("/")
