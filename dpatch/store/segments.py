@@ -5,6 +5,7 @@ attributes hold a checksum for each page of rows, and whoever refers to the segm
 of those attributes.
 """
 
+import contextlib
 import json
 import math
 import re
@@ -82,7 +83,24 @@ def write_segment(
     page_rows: int | None = None,
 ) -> Ref:
     """Write arrays and plain data under a new name. A page of `page_rows` is the least that is ever read."""
-    name, described = f"{kind}.{secrets.token_hex(8)}", {}
+    name = f"{kind}.{secrets.token_hex(8)}"
+    try:
+        return _write_files(store, name, arrays, notes, page_rows)
+    except StoreError:
+        # On a full disk, this makes room for the job to report its failure.
+        with contextlib.suppress(StoreError):
+            store.delete(name)
+        raise
+
+
+def _write_files(
+    store: Store,
+    name: str,
+    arrays: Mapping[str, np.ndarray],
+    notes: Mapping[str, Any] | None,
+    page_rows: int | None,
+) -> Ref:
+    described = {}
     for key, values in arrays.items():
         array = np.require(values, values.dtype.newbyteorder("<"), "C")
         data = array.reshape(-1).view(np.uint8).data
