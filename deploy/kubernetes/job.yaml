@@ -1,0 +1,57 @@
+# One fit, on a cluster that lasts as long as it does. docs/cluster.md has the steps.
+apiVersion: kubernetes.dask.org/v1
+kind: DaskJob
+metadata:
+  name: dpatch-fit
+spec:
+  job:
+    spec:
+      restartPolicy: OnFailure  # The same command resumes.
+      securityContext: &user {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
+      automountServiceAccountToken: false
+      volumes: &volumes
+        - &tls {name: tls, secret: {secretName: dpatch-tls, defaultMode: 288}}  # 0440
+        - {name: data, persistentVolumeClaim: {claimName: dpatch-data}}
+      containers:
+        - name: fit
+          image: registry.example.com/dpatch:0.1.0
+          command: [dpatch, fit, /data/train, /data/model.zarr, --scheduler, "tls://dpatch-fit-scheduler:8786",
+                    --wait, "600"]
+          volumeMounts: &mounts
+            - &tls-mount {name: tls, mountPath: /tls, readOnly: true}
+            - {name: data, mountPath: /data}
+  cluster:
+    spec:
+      worker:
+        replicas: 8
+        spec:
+          securityContext: *user
+          automountServiceAccountToken: false
+          volumes: *volumes
+          containers:
+            - name: worker
+              image: registry.example.com/dpatch:0.1.0
+              command: [dask, worker, "tls://dpatch-fit-scheduler:8786", --name, $(DASK_WORKER_NAME),
+                        --nthreads, "1", --memory-limit, 4GiB, --dashboard-address, "127.0.0.1:0"]
+              resources:
+                requests: {cpu: "1", memory: 4Gi}
+                limits: {memory: 4Gi}
+              volumeMounts: *mounts
+      scheduler:
+        spec:
+          securityContext: *user
+          automountServiceAccountToken: false
+          volumes: [*tls]
+          containers:
+            - name: scheduler
+              image: registry.example.com/dpatch:0.1.0
+              command: [dask, scheduler, --protocol, tls, --host, 0.0.0.0, --port, "8786",
+                        --dashboard-address, "127.0.0.1:8787"]
+              ports:
+                - {name: tcp-comm, containerPort: 8786, protocol: TCP}
+              volumeMounts: [*tls-mount]
+        service:
+          type: ClusterIP
+          selector: {dask.org/cluster-name: dpatch-fit, dask.org/component: scheduler}
+          ports:
+            - {name: tcp-comm, port: 8786, targetPort: tcp-comm, protocol: TCP}
