@@ -1,0 +1,66 @@
+import json
+
+import numpy as np
+import pytest
+
+from dpatch.errors import StoreError
+from dpatch.store import manifest
+from dpatch.store.files import Store
+from dpatch.store.segments import write_segment
+
+
+@pytest.fixture
+def store(tmp_path):
+    own = Store.at(tmp_path / "store")
+    manifest.begin(own, "model")
+    return own
+
+
+def segment(store):
+    return write_segment(store, "test", {"values": np.arange(3)})
+
+
+def test_only_a_commit_finishes_a_store(store):
+    with pytest.raises(StoreError, match="unfinished"):
+        manifest.read_manifest(store)
+    record = {"parts": [{"rows": segment(store)}]}
+    manifest.commit(store, "model", record)
+    assert manifest.read_manifest(store, "model") == record
+    with pytest.raises(StoreError, match="of the kind 'model'"):
+        manifest.read_manifest(store, "index")
+
+
+def test_a_segment_that_went_to_another_disk_stops_the_commit(store, tmp_path):
+    elsewhere = segment(Store.at(tmp_path / "a worker's own disk"))
+    with pytest.raises(StoreError, match="share this storage"):
+        manifest.commit(store, "model", {"rows": elsewhere})
+    assert manifest.read_root(store) == ("model", None)
+
+
+def test_a_sweep_spares_named_segments_and_the_users_files(store):
+    kept, _ = segment(store), segment(store)
+    store.write("work/stage/0", b"")
+    store.write("notes.txt", b"mine")
+    manifest.sweep(store, {"rows": kept})
+    assert store.names() == ["notes.txt", kept["segment"], "zarr.json"]
+
+
+def test_a_newer_format_is_refused(store):
+    root = store.read_json("zarr.json")
+    root["attributes"]["dpatch"] = {"format": 2, "laid out": "otherwise"}
+    store.write("zarr.json", json.dumps(root).encode())
+    with pytest.raises(StoreError, match="has format 2, and this dpatch reads up to 1; upgrade dpatch"):
+        manifest.read_root(store)
+
+
+def test_reading_a_mistyped_path_creates_nothing(tmp_path):
+    with pytest.raises(StoreError, match="does not exist"):
+        manifest.read_root(Store.at(tmp_path / "typo"))
+    assert not list(tmp_path.iterdir())
+
+
+def test_somebodys_files_are_not_written_over(tmp_path):
+    (tmp_path / "thesis.tex").write_text("")
+    for path in (tmp_path, tmp_path / "thesis.tex"):
+        with pytest.raises(StoreError, match="choose"):
+            manifest.refuse_foreign(Store.at(path))
