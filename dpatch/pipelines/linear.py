@@ -164,8 +164,11 @@ class LinearTrainer:
             best = tried
         return best["rules"], best["variance"]
 
-    def train(self, validation: Validation | None) -> Trained:
-        """The rule on all histograms. `validation` is needed only to choose the prior."""
+    def train(self, validation: Validation | None, earlier: Ref | None = None) -> Trained:
+        """The rule on all histograms. `validation` is needed only to choose the prior.
+
+        `loglinear` starts from an `earlier` rule, which may know fewer classes.
+        """
         settings = self._settings
 
         def generative() -> Any:
@@ -176,6 +179,9 @@ class LinearTrainer:
             start, variance = np.zeros((settings.bins, 1, self._classes), np.float32), settings.prior_variance
             if not variance and validation and validation.models:
                 variance = self.folds(validation)[1]
+            elif earlier:
+                weights = self._load([earlier])
+                start[:, :, : weights.shape[2]] = weights
             variance = variance or _USUAL_PRIOR_VARIANCE
             state = self._solve("train-loglinear", start, variance, _NONE_HELD, settings.solver, TOLERANCE)
             facts = {
