@@ -71,14 +71,21 @@ def tier_of(journal: Journal, images: Collection, member: Member) -> Tier:
 
 
 def _retrained(
-    journal: Journal, key: str, member: Member, shards: list[HistogramShard], sizes: Sequence[int]
+    journal: Journal,
+    key: str,
+    member: Member,
+    shards: list[HistogramShard],
+    sizes: Sequence[int],
+    *,
+    afresh: bool,
 ) -> Member:
+    """Going on from the old weights is quicker, but would keep a trace of removed images."""
     settings = replace(Settings.of(member["settings"]), prior_variance=member.get("prior_variance"))
     if settings.rule == "nearest":
         return {**member, "histograms": shards}
     trained = LinearTrainer(
         journal, digest(key, member["codebook"]), shards, np.array(sizes), settings
-    ).train(None)
+    ).train(None, None if afresh else member["linear"])
     changed: Any = {**member, "histograms": shards, "linear": trained.rule, **trained.facts}
     warn_if_short([changed])
     return changed
@@ -128,7 +135,9 @@ def add(runner: Runner, store: Store, source: Source, options: Mapping[str, Any]
             shards = make_histograms(
                 journal, digest(patches.key, member["codebook"]), patches.parts, describer
             )
-            return _retrained(journal, key, member, member["histograms"] + shards, sizes.tolist())
+            return _retrained(
+                journal, key, member, member["histograms"] + shards, sizes.tolist(), afresh=False
+            )
 
         tried = {*source.paths, *(path for path, _ in source.failures)}
         earlier = [failure for failure in old["failures"] if failure[0] not in tried]
@@ -167,7 +176,8 @@ def remove(runner: Runner, store: Store, paths: Sequence[Location]) -> Model:
             if "tiers" not in member:
                 tasks = [partial(without_images, store, shard, removed) for shard in member["histograms"]]
                 kept = journal.map("drop-histograms", digest(key, member["codebook"]), tasks)
-                return _retrained(journal, key, member, [shard for shards in kept for shard in shards], sizes)
+                left = [shard for shards in kept for shard in shards]
+                return _retrained(journal, key, member, left, sizes, afresh=True)
             if not retune or not any("router" in tier for tier in member["tiers"]):
                 return member
             # With fewer vectors the nearest lies further off, and the old effort would miss it more often.
