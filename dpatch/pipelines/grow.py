@@ -41,6 +41,12 @@ def _opened(writer: Writer) -> Model:
     return Model(writer.store, writer.manifest)
 
 
+def _done_already(writer: Writer) -> Model:
+    """For a command that is run again after its commit."""
+    writer.clear_up()
+    return _opened(writer)
+
+
 def changed_members(record: Manifest, change: Callable[[Member], Member]) -> Manifest:
     """The record with each member changed, the one that serves search included."""
     search = {"search": change(record["search"])} if "search" in record else {}
@@ -65,14 +71,21 @@ def tier_of(journal: Journal, images: Collection, member: Member) -> Tier:
 
 
 def _retrained(
-    journal: Journal, key: str, member: Member, shards: list[HistogramShard], sizes: Sequence[int]
+    journal: Journal,
+    key: str,
+    member: Member,
+    shards: list[HistogramShard],
+    sizes: Sequence[int],
+    *,
+    afresh: bool,
 ) -> Member:
+    """Going on from the old weights is quicker, but would keep a trace of removed images."""
     settings = replace(Settings.of(member["settings"]), prior_variance=member.get("prior_variance"))
     if settings.rule == "nearest":
         return {**member, "histograms": shards}
     trained = LinearTrainer(
         journal, digest(key, member["codebook"]), shards, np.array(sizes), settings
-    ).train(None)
+    ).train(None, None if afresh else member["linear"])
     changed: Any = {**member, "histograms": shards, "linear": trained.rule, **trained.facts}
     warn_if_short([changed])
     return changed
@@ -92,6 +105,9 @@ def add(runner: Runner, store: Store, source: Source, options: Mapping[str, Any]
     with writing(store, "model", "add", runner) as writer:
         model, journal = _opened(writer), writer.journal
         old, held = model.record, set(model.collection().paths())
+        change = digest("add", source.key) if source.root else ""
+        if change and old.get("change") == change:
+            return _done_already(writer)
         if source.root is None:
             source = replace(source, paths=[f"image {old['next_id'] + row}" for row in range(len(source))])
         if again := [path for path in source.paths if path in held]:
@@ -119,15 +135,20 @@ def add(runner: Runner, store: Store, source: Source, options: Mapping[str, Any]
             shards = make_histograms(
                 journal, digest(patches.key, member["codebook"]), patches.parts, describer
             )
-            return _retrained(journal, key, member, member["histograms"] + shards, sizes.tolist())
+            return _retrained(
+                journal, key, member, member["histograms"] + shards, sizes.tolist(), afresh=False
+            )
 
+        tried = {*source.paths, *(path for path, _ in source.failures)}
+        earlier = [failure for failure in old["failures"] if failure[0] not in tried]
         changes = {
             "key": key,
+            "change": change,
             "classes": classes,
             "class_sizes": sizes.tolist(),
             "images": old["images"] + new.shards,
             "next_id": old["next_id"] + len(source),
-            "failures": [*old["failures"], *source.failures, *found.failures],
+            "failures": [*earlier, *source.failures, *found.failures],
         }
         return commit_generation(writer, changed_members(old, grown) | changes)
 
@@ -137,7 +158,12 @@ def remove(runner: Runner, store: Store, paths: Sequence[Location]) -> Model:
     with writing(store, "model", "remove", runner) as writer:
         model, journal = _opened(writer), writer.journal
         old, images = model.record, model.collection()
-        going = _matching(images.paths(), paths, [path for path, _ in old["failures"]])
+        wanted = [own for path in paths for own in spellings(path)]
+        change = digest("remove", wanted)
+        if old.get("change") == change:
+            return _done_already(writer)
+        named = _matching([*images.paths(), *(path for path, _ in old["failures"])], wanted)
+        going, forgotten = np.split(named, [len(images)])
         labels = images.labels[~going]
         sizes = np.bincount(labels[labels >= 0], minlength=len(old["classes"])).tolist()
         if going.all() or (model.members and np.count_nonzero(sizes) < 2):
@@ -150,7 +176,8 @@ def remove(runner: Runner, store: Store, paths: Sequence[Location]) -> Model:
             if "tiers" not in member:
                 tasks = [partial(without_images, store, shard, removed) for shard in member["histograms"]]
                 kept = journal.map("drop-histograms", digest(key, member["codebook"]), tasks)
-                return _retrained(journal, key, member, [shard for shards in kept for shard in shards], sizes)
+                left = [shard for shards in kept for shard in shards]
+                return _retrained(journal, key, member, left, sizes, afresh=True)
             if not retune or not any("router" in tier for tier in member["tiers"]):
                 return member
             # With fewer vectors the nearest lies further off, and the old effort would miss it more often.
@@ -164,13 +191,20 @@ def remove(runner: Runner, store: Store, paths: Sequence[Location]) -> Model:
             ]
             return {**member, "tiers": tiers}
 
-        changes = {"key": key, "class_sizes": sizes, "removed": removed.tolist()}
+        changes = {
+            "key": key,
+            "change": change,
+            "class_sizes": sizes,
+            "removed": removed.tolist(),
+            "failures": [own for own, gone in zip(old["failures"], forgotten, strict=True) if not gone],
+        }
         return commit_generation(writer, changed_members(old, shrunk) | changes)
 
 
-def _matching(held: Sequence[str], given: Sequence[Location], unreadable: Sequence[str]) -> np.ndarray:
-    wanted = [own for path in given for own in spellings(path)]
-    names, matched = {name for own in wanted for name in own}, set(unreadable)
+def _matching(held: Sequence[str], wanted: Sequence[Sequence[str]]) -> np.ndarray:
+    """Which paths are named, or lie in a folder that is. Each wanted thing must match under some spelling."""
+    names = {name for own in wanted for name in own}
+    matched: set[str] = set()
     going = np.zeros(len(held), np.bool_)
     for row, path in enumerate(held):
         parts = path.split("/")
