@@ -5,6 +5,7 @@ python benchmarks/papers.py DATA
 
 import argparse
 from dataclasses import replace
+from functools import partial
 
 import matplotlib.figure
 import numpy as np
@@ -18,12 +19,13 @@ from dpatch.settings import TANGENTS, Settings
 
 VOTING, KERNEL = "direct voting", "kernel density"
 TANGENT_VOTING, TANGENT_KERNEL = "tangent distance, direct voting", "tangent distance, kernel density"
+TWO_BINS = "two-bin normalisation, direct voting"
 
 # For each of our sets: the paper's, its protocol, and the errors in % that Kölsch et al. give.
 KOELSCH = {
     "mednist": (
         "IRMA",
-        {"size": 32, "two_bin": True},
+        {"size": 32},
         {
             WHOLE_IMAGE: 15.8,
             VOTING: 10.3,
@@ -35,13 +37,14 @@ KOELSCH = {
             "Sobel, tangent distance, direct voting": 7.8,
             TANGENT_VOTING: 7.7,
             TANGENT_KERNEL: 7.4,
+            TWO_BINS: 10.3,
         },
     ),
     "coil-occluded": ("Erlangen", {}, {VOTING: 1.2, KERNEL: 0.6}),
     "bloodcells": (
         "Bloodcells",
-        {"size": 32, "two_bin": True, "tangents": TANGENTS},
-        {WHOLE_IMAGE: 24.4, VOTING: 17.7, KERNEL: 17.2, TANGENT_VOTING: 13.5},
+        {"size": 32, "tangents": TANGENTS},
+        {WHOLE_IMAGE: 24.4, VOTING: 17.7, KERNEL: 17.2, TANGENT_VOTING: 13.5, TWO_BINS: 17.7},
     ),
 }
 
@@ -97,8 +100,9 @@ Figures are test errors in %, from one run with the index `scan`. The papers' ar
 None of the paper's sets is public, so only the order of the methods can be compared. mednist has 60
 training images where IRMA has 1,617. coil-occluded has 20 objects where Erlangen has 5, was relit and
 covered by a script, and is used at 64 pixels, not 128. bloodcells has 1,800 cells, split by smear,
-where the paper has 5,062. As in the paper, mednist and bloodcells are shrunk to 32 pixels and
-normalised (here both with two bins), and bloodcells has the tangent for line thickness.
+where the paper has 5,062. As in the paper, mednist and bloodcells are shrunk to 32 pixels, and
+bloodcells has the tangent for line thickness. The paper also normalises their histograms, in a way that
+it does not define. Our reading of that harms both sets, so only the last row has it.
 
 {koelsch}
 
@@ -109,6 +113,11 @@ trains on 800 images for airplanes and motorbikes. Our images were already shrun
 most 225, so the series without scaling only approximates the paper's Table 1. Its radiographs are not public.
 
 {deselaers}
+
+The paper's most discriminative patches show eyes and wheels. Ours lie mostly on the image's border,
+where the periodic wavelet pyramid finds salient points and the zero padding shows how a photograph was
+framed. These figures owe much to that: with salient points kept 15 pixels from the border, as in the
+authors' program, the errors for faces and motorbikes about doubled.
 
 ![Error of the log-linear model against patch size](pictures/patch-size.png)
 
@@ -129,6 +138,11 @@ def errors(runner, data, name, options, recipes):
         found[row.method] = 100 * row.evaluation.summary()["error_rate"]
         print(name, row.method, f"{found[row.method]:.1f}% in {row.seconds:.0f} s", flush=True)
     return found
+
+
+def koelsch_recipes(rows, preset):
+    preset = preset | {TWO_BINS: replace(preset[VOTING], two_bin=True)}
+    return {row: preset[row] for row in rows}
 
 
 def caltech_recipes(preset):
@@ -208,7 +222,7 @@ def main():
                 data,
                 name,
                 {"preset": "koelsch2004"} | options,
-                lambda all, rows=rows: {row: all[row] for row in rows},
+                partial(koelsch_recipes, rows),
             )
             for name, (_, options, rows) in KOELSCH.items()
         }

@@ -159,6 +159,9 @@ class Settings:
         0.001, "points", _number(0), "Least variance of a variance point, for grey from 0 to 1."
     )
     patches: int = _setting(1000, "points", _whole(1, 1_000_000), "Most variance points in an image.")
+    least_patches: int = _setting(
+        1, "points", _whole(1, 1_000_000), "Fewest variance points, even below the threshold."
+    )
     salient_points: int = _setting(
         1000, "points", _whole(1, 1_000_000), "Most salient points in an image, per scale."
     )

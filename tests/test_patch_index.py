@@ -30,7 +30,7 @@ def test_nndescent_shards_built_on_workers_hold_their_recall(data, tmp_path):
     with local_cluster(2) as client, get_task_stream(client) as stream:
         index = PatchIndex.build(vectors, tmp_path / "index.zarr", shard_size=6000)
         distances, ids = index.search(queries)
-    builders = [task["worker"] for task in stream.data if task["key"].startswith("build-shards")]
+    builders = [task["worker"] for task in stream.data if task["key"].startswith("build_shards")]
     facts = index.info()
     assert len(builders) == facts["shards"] >= 4 and len(set(builders)) == 2
     assert facts["index"] == "nndescent" and facts["walk_width"] >= 1 and facts["largest_shard"] <= 6000

@@ -44,15 +44,15 @@ def find_points(planes: list[Plane], settings: Settings) -> np.ndarray:
 
 
 def variance_points(planes: list[Plane], settings: Settings) -> np.ndarray:
-    """The points of most variance, up to the budget, that pass the threshold; in a dull image, a few anyway."""
+    """The points of most variance: those that pass the threshold, within the least and the most allowed."""
     lattices, variances = [], []
     for scale, plane in enumerate(planes):
         rows, columns = (_centres(side, settings) for side in plane.shape)
         lattices.append(_lattice(scale, rows, columns))
         variances.append(local_variance(plain(plane.grey), rows, columns, settings.patch_size).ravel())
     variance = np.concatenate(variances)
-    least = -(-min(settings.patches, len(variance)) // 10)
-    count = min(settings.patches, max(int(np.count_nonzero(variance > settings.threshold)), least))
+    passing = int(np.count_nonzero(variance > settings.threshold))
+    count = min(max(passing, settings.least_patches), settings.patches, len(variance))
     return np.concatenate(lattices)[_largest(variance, count)]
 
 

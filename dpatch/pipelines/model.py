@@ -100,7 +100,7 @@ class Model:
     def combined(self, scores: Sequence[np.ndarray]) -> np.ndarray:
         """The model's score (images, `classes`), from each member's for all class numbers."""
         weighted = [member.get("gain", 1.0) * own for member, own in zip(self.members, scores, strict=True)]
-        return np.sum(weighted, axis=0)[:, self.columns]
+        return np.sum(weighted, axis=0).take(self.columns, axis=1)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """From the `combined` scores. Those of uncalibrated voting are posteriors already."""

@@ -29,7 +29,8 @@ def koelsch2004(seen: Survey, options: Options) -> dict[str, Any]:
         "size": side,
         "patch_size": patch,
         "margin": margin,
-        "patches": min(max(places // 2, 16), 1500),
+        "patches": min(max(places // 2, 16) if side <= 20 else 2 * places, 2000),
+        "least_patches": 1 if "threshold" in options else min(max(places // 2, 1), 500),
         "rule": "kernel",
         "distance": "euclidean" if options.get("rule") in HISTOGRAM_RULES else "tangent",
     }

@@ -18,7 +18,7 @@ from dpatch.pipelines.index_search import TASK_BYTES, Index, Request, look_up
 from dpatch.pipelines.model import Member
 from dpatch.pipelines.patches import Projected, encoder_of
 from dpatch.pipelines.validation import Validation
-from dpatch.rules.calibration import HeldOut
+from dpatch.rules.calibration import HeldOut, first_as_good
 from dpatch.rules.voting import KERNEL_WIDTHS, patch_posteriors, sum_rule
 from dpatch.runtime.journal import Journal
 from dpatch.runtime.runner import Runner
@@ -31,7 +31,6 @@ NEAREST_CLASSES = 32
 
 # λ is chosen on about this many patches, of at least this many images.
 _TUNING_PATCHES, _TUNING_IMAGES = 50_000, 60
-_USUAL_WIDTH = 0.5
 
 
 def request_for(settings: Settings, classes: int) -> Request:
@@ -124,12 +123,14 @@ class VotingFit:
     def _choose_width(self) -> float:
         positions = self._validation.positions(max(_TUNING_PATCHES / self._member["patches"], _TUNING_IMAGES))
         if not len(positions):
-            return _USUAL_WIDTH
+            return KERNEL_WIDTHS[0]
         labels, scores = (
             self._validation.collection.labels[positions],
             self._vote(positions, 0, KERNEL_WIDTHS),
         )
-        return min(KERNEL_WIDTHS, key=lambda width: HeldOut(scores[width], labels, "equal").calibrated_loss())
+        return KERNEL_WIDTHS[
+            first_as_good([HeldOut(scores[width], labels, "equal") for width in KERNEL_WIDTHS])
+        ]
 
     def _vote(
         self, positions: np.ndarray, change: Change, widths: Sequence[float]

@@ -51,3 +51,11 @@ class HeldOut(NamedTuple):
 
     def calibrated_loss(self) -> float:
         return self.loss(self.best_gain())
+
+
+def first_as_good(candidates: list[HeldOut]) -> int:
+    """The first whose calibrated loss is within one standard error of the best."""
+    losses = [held.calibrated_loss() for held in candidates]
+    best = candidates[int(np.argmin(losses))]
+    noise = float(np.linalg.norm(best.shares * (best.losses(best.best_gain()) - min(losses))))
+    return next(number for number, loss in enumerate(losses) if loss <= min(losses) + noise)

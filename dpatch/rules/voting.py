@@ -2,8 +2,8 @@
 
 import numpy as np
 
-# The values of λ that are tried on training images.
-KERNEL_WIDTHS = (0.1, 0.2, 0.28, 0.4, 0.56, 0.8, 1.1, 1.6, 2.2, 3.2, 4.5)
+# The values of λ that are tried on training images, those nearest to the usual one first.
+KERNEL_WIDTHS = (0.5, 0.7, 0.35, 1.0, 0.25, 1.4, 0.15, 2.0)
 
 
 def patch_posteriors(distances: np.ndarray, width: float, variance: float) -> np.ndarray:

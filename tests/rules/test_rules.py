@@ -5,7 +5,7 @@ from scipy.spatial.distance import jensenshannon
 from sklearn.linear_model import LogisticRegression
 
 from dpatch.rules import loglinear, solvers
-from dpatch.rules.calibration import HeldOut
+from dpatch.rules.calibration import HeldOut, first_as_good
 from dpatch.rules.linear import ClassSums, gaussian, naive_bayes
 from dpatch.rules.nearest import jensen_shannon
 from dpatch.rules.voting import patch_posteriors, sum_rule
@@ -167,3 +167,11 @@ def test_calibration_finds_the_temperature_that_made_the_labels():
 def test_a_few_right_answers_do_not_make_it_certain():
     held = HeldOut(np.eye(2)[[0, 1] * 4], np.array([0, 1] * 4), "equal")
     assert special.expit(held.best_gain()) == pytest.approx(0.9, abs=1e-3)
+
+
+def test_an_earlier_candidate_wins_unless_a_later_one_is_clearly_better():
+    labels, noise = np.arange(400) % 2, np.random.default_rng(0).standard_normal((400, 2))
+    poor, fair, slightly_better = (
+        HeldOut(noise + lead * np.eye(2)[labels], labels, "equal") for lead in (0.5, 2, 2.02)
+    )
+    assert first_as_good([poor, fair, slightly_better]) == 1
