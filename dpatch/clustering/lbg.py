@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpatch.kernels.jit import inner, plain
+from dpatch.kernels.jit import compiled, inner, plain
 from dpatch.kernels.scan import nearest
 
 
@@ -55,7 +55,9 @@ def schedule(size: int, effort: Effort = THOROUGH) -> list[Step]:
 
 
 def start(dimensions: int) -> Codebook:
-    return Codebook(np.zeros((1, dimensions), np.float32), _unit(np.ones((1, dimensions))))
+    return Codebook(
+        np.zeros((1, dimensions), np.float32), np.full((1, dimensions), dimensions**-0.5, np.float32)
+    )
 
 
 def statistics(vectors: np.ndarray, codebook: Codebook) -> Statistics:
@@ -93,30 +95,84 @@ def advance(
     The clusters with most distortion are split or, with `even`, those with most members. If there are
     too few distinct vectors, the surplus centres are copies that no vector will choose.
     """
-    used = np.flatnonzero(sums.counts)
-    counts = sums.counts[used, None]
-    shift = sums.offsets[used] / counts
-    centres = codebook.centres[used] + shift
-    variances = sums.distortions[used] / counts[:, 0] - (shift**2).sum(axis=1)
-    old_axes = codebook.axes[used]
-    spreads = sums.spreads[used] / counts - shift * (shift * old_axes).sum(axis=1, keepdims=True)
-    # The noise lets the power iteration leave a direction in which a cluster is flat.
-    axes = _unit(_unit(spreads) + 1e-3 * rng.standard_normal(spreads.shape))
-    need = np.where(variances > 1e-12 * (centres**2).sum(axis=1), counts[:, 0], 0) * (
-        1 if even else variances
-    )
-    split = np.argsort(-need, kind="stable")[: min(size - len(used), np.count_nonzero(need))]
-    # The means of the two halves of a Gaussian lie √(2/π) standard deviations from its centre.
-    move = axes[split] * np.sqrt(2 / np.pi * np.linalg.norm(spreads[split], axis=1, keepdims=True))
-    halves = centres[split] + move
-    centres[split] -= move
-    axes[split] = _unit(axes[split] + _unit(rng.standard_normal(move.shape)))
-    grown = Codebook(np.concatenate([centres, halves]), np.concatenate([axes, axes[split]]))
-    return Codebook(*(plain(np.resize(part, (size, part.shape[1]))) for part in grown))
+    if size < len(codebook.centres):
+        raise ValueError("a codebook cannot shrink")
+    noise = rng.standard_normal((size, codebook.centres.shape[1]), np.float32)
+    sums = Statistics(*(plain(part, np.float64) for part in sums))
+    centres, axes = np.empty_like(noise), np.empty_like(noise)
+    used, needs, reaches = _move(Codebook(*map(plain, codebook)), sums, noise, even, centres, axes)
+    split = np.argsort(-needs, kind="stable")[: min(size - used, np.count_nonzero(needs))]
+    _split(split, reaches, used, noise, centres, axes)
+    return Codebook(centres, axes)
 
 
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return plain(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300))
+@compiled
+def _move(
+    codebook: Codebook, sums: Statistics, noise: np.ndarray, even: bool, centres: np.ndarray, axes: np.ndarray
+) -> tuple[int, np.ndarray, np.ndarray]:
+    """Write the clusters that have members. Returns their number, need of a split, and spread."""
+    used, needs, reaches = np.int64(0), np.zeros(len(centres)), np.zeros(len(centres))
+    for c in range(len(sums.counts)):
+        count = sums.counts[c]
+        if count == 0:
+            continue
+        variance, along, norm = sums.distortions[c] / count, 0.0, 0.0
+        for d in range(centres.shape[1]):
+            shift = sums.offsets[c, d] / count
+            centres[used, d] = codebook.centres[c, d] + shift
+            variance -= shift * shift
+            along += shift * codebook.axes[c, d]
+            norm += centres[used, d] ** 2
+        for d in range(centres.shape[1]):
+            axes[used, d] = (sums.spreads[c, d] - along * sums.offsets[c, d]) / count
+        reaches[used] = np.sqrt(_normalise(axes, used))
+        # The noise lets the power iteration leave a direction in which a cluster is flat.
+        _stir(axes, used, noise, 1e-3)
+        if variance > 1e-12 * norm:
+            needs[used] = count if even else count * variance
+        used += 1
+    return used, needs, reaches
+
+
+@inner
+def _split(
+    split: np.ndarray,
+    reaches: np.ndarray,
+    used: int,
+    noise: np.ndarray,
+    centres: np.ndarray,
+    axes: np.ndarray,
+) -> None:
+    for new in range(used, len(centres)):
+        is_half = new - used < len(split)
+        old = split[new - used] if is_half else new % used
+        # The means of the two halves of a Gaussian lie √(2/π) standard deviations from its centre.
+        reach = np.sqrt(2 / np.pi) * reaches[old] if is_half else 0.0
+        for d in range(centres.shape[1]):
+            centres[new, d] = centres[old, d] + reach * axes[old, d]
+            centres[old, d] -= reach * axes[old, d]
+            axes[new, d] = axes[old, d]
+        if is_half:
+            _stir(axes, old, noise, 1 / np.sqrt(centres.shape[1]))
+            _stir(axes, new, noise, 1 / np.sqrt(centres.shape[1]))
+
+
+@inner
+def _stir(axes: np.ndarray, c: int, noise: np.ndarray, amount: float) -> None:
+    for d in range(axes.shape[1]):
+        axes[c, d] += amount * noise[c, d]
+    _normalise(axes, c)
+
+
+@inner
+def _normalise(axes: np.ndarray, c: int) -> float:
+    """Returns the length that the axis had."""
+    squared = 0.0
+    for d in range(axes.shape[1]):
+        squared += np.float64(axes[c, d]) ** 2
+    for d in range(axes.shape[1]):
+        axes[c, d] /= max(np.sqrt(squared), 1e-300)
+    return np.sqrt(squared)
 
 
 def cluster(

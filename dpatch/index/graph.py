@@ -46,6 +46,6 @@ def _nearest_nodes(vectors: np.ndarray, seed: int) -> np.ndarray:
 
         warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
         built = pynndescent.NNDescent(
-            vectors, n_neighbors=DEGREE + 1, n_trees=2, n_iters=2, random_state=seed, n_jobs=1
+            vectors, n_neighbors=DEGREE + 1, n_trees=2, n_iters=1, random_state=seed, n_jobs=1
         )
         return built.neighbor_graph[0]

@@ -8,6 +8,7 @@ import numpy as np
 from dpatch.clustering import lbg
 from dpatch.kernels.blocks import ID, LABEL, Cells, pack
 from dpatch.kernels.scan import nearest
+from dpatch.kernels.scores import Probes, Queries
 
 # Shards are planned this full, so that few overflow when the regions' true sizes are known.
 _PLANNED_FILL = 0.78
@@ -60,6 +61,7 @@ class Cut(NamedTuple):
 
     cells: Cells
     centres: np.ndarray  # (cells, D)
+    radii: np.ndarray  # (cells,): how far each reaches from its centre
     regions: np.ndarray  # (cells,): the region that each lies in
 
 
@@ -72,7 +74,8 @@ def cut_cells(
         count = round(len(rows) / cell_size)
         parts = [rows]
         if count > 1:
-            local = vectors[rows] - vectors[rows].mean(axis=0)
+            local = vectors.take(rows, axis=0)
+            local -= local.mean(axis=0)
             codebook = lbg.cluster(local, lbg.schedule(count, lbg.QUICK), rng, even=True)
             parts = [rows[part] for part in _partition(nearest(local, codebook.centres)[0])]
         capped = [cell for part in parts for cell in _capped(vectors, part, int(CELL_CAP * cell_size))]
@@ -81,8 +84,24 @@ def cut_cells(
     sizes = np.array([len(cell) for cell in members])
     order = np.concatenate(members)
     order = order[np.lexsort((tags[order, ID], tags[order, LABEL], np.repeat(np.arange(len(sizes)), sizes)))]
-    centres = np.stack([vectors[cell].mean(axis=0, dtype=np.float64) for cell in members]).astype(np.float32)
-    return Cut(pack(vectors[order], tags[order], sizes), centres, np.array(homes, np.int64))
+    ordered, starts = vectors.take(order, axis=0), np.cumsum(sizes) - sizes
+    centres = np.stack([cell.mean(axis=0) for cell in np.split(ordered, starts[1:])])
+    offsets = ordered - centres.repeat(sizes, axis=0)
+    radii = np.sqrt(np.maximum.reduceat(np.einsum("nd,nd->n", offsets, offsets), starts))
+    del offsets
+    return Cut(pack(ordered, tags[order], sizes), centres, radii, np.array(homes, np.int64))
+
+
+def cells_within(queries: Queries, bounds: np.ndarray, centres: np.ndarray, radii: np.ndarray) -> Probes:
+    """The cells that may hold a vector within each query's squared distance, by the triangle inequality."""
+    rows, points = queries.rows.astype(np.float64), centres.astype(np.float64)
+    squared = (
+        (points**2).sum(axis=1) - 2 * rows[:, 0] @ points.T + (rows[:, 0] ** 2).sum(axis=1, keepdims=True)
+    )
+    for tangent in rows.transpose(1, 0, 2)[1:]:
+        squared -= (tangent @ points.T - (tangent * rows[:, 0]).sum(axis=1, keepdims=True)) ** 2
+    near = squared <= 1.001 * (np.sqrt(bounds)[:, None] + radii) ** 2
+    return Probes.of(near.sum(axis=1), np.nonzero(near)[1])
 
 
 def flat_cells(vectors: np.ndarray, tags: np.ndarray) -> Cells:

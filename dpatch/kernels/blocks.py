@@ -5,6 +5,7 @@ bias −‖x‖²/2 the kernel gives the score s = q·x − ‖x‖²/2, and ‖
 among the blocks is its *slot*.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ class Cells(NamedTuple):
 
 def aligned(shape: tuple[int, ...]) -> np.ndarray:
     """An empty float32 array that starts on a cache line."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     room = np.empty(size + LANES, np.float32)
     skip = -room.ctypes.data % 64 // 4
     return room[skip : skip + size].reshape(shape)
@@ -51,16 +52,30 @@ def numbered(count: int) -> np.ndarray:
 def pack(vectors: np.ndarray, tags: np.ndarray | None = None, sizes: np.ndarray | None = None) -> Cells:
     """Lay out `vectors` (n, D) in consecutive cells of the given sizes, or in a flat layout."""
     count, dimensions = vectors.shape
-    lengths = plain(np.diff([*range(0, count, FLAT_CELL), count]) if sizes is None else sizes, np.int64)
-    starts = np.append(0, np.cumsum(-(-lengths // LANES) * LANES)).astype(np.int64)
-    slots = np.arange(count) + np.repeat(starts[:-1] - (np.cumsum(lengths) - lengths), lengths)
-    slot_tags = np.full((starts[-1], 3), -1, np.int64)
-    slot_tags[slots] = numbered(count) if tags is None else tags
-    slot_vectors = np.zeros((starts[-1], dimensions), np.float32)
-    slot_vectors[slots] = vectors
-    blocks = aligned((starts[-1] // LANES, dimensions + 1, LANES))
+    if sizes is None:
+        sizes = np.array([min(FLAT_CELL, count - start) for start in range(0, count, FLAT_CELL)], np.int64)
+    tags = numbered(count) if tags is None else plain(tags, np.int64)
+    slot_vectors, slot_tags, starts = _into_slots(plain(vectors), tags, plain(sizes, np.int64))
+    blocks = aligned((len(slot_tags) // LANES, dimensions + 1, LANES))
     fill(blocks, slot_vectors, slot_tags)
     return Cells(blocks, slot_tags, starts)
+
+
+@compiled
+def _into_slots(vectors: np.ndarray, tags: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    for cell in range(len(sizes)):
+        starts[cell + 1] = starts[cell] + (sizes[cell] + LANES - 1) // LANES * LANES
+    slot_vectors = np.zeros((starts[-1], vectors.shape[1]), np.float32)
+    slot_tags, row = np.full((starts[-1], 3), -1, np.int64), 0
+    for cell in range(len(sizes)):
+        for slot in range(starts[cell], starts[cell] + sizes[cell]):
+            for d in range(vectors.shape[1]):
+                slot_vectors[slot, d] = vectors[row, d]
+            for column in range(3):
+                slot_tags[slot, column] = tags[row, column]
+            row += 1
+    return slot_vectors, slot_tags, starts
 
 
 @inner

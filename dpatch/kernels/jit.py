@@ -23,4 +23,5 @@ inner = _compiler(_nrt=False)
 
 def plain(values: ArrayLike, dtype: DTypeLike = np.float32) -> np.ndarray:
     """A writable C array. Any other layout would make Numba compile a kernel a second time."""
-    return np.require(values, dtype, ["C", "W", "A", "E"])
+    array = np.asarray(values, dtype, order="C")
+    return array if array.flags.carray else array.copy()

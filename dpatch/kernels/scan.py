@@ -88,15 +88,20 @@ def _scan_cell(job: _Job, cell: int, members: np.ndarray, first: int, last: int)
         for i in range(used):
             q, row = members[at + i], i * height
             norm, skip = job.scorer.own[q, 0], job.queries.skip[q]
-            if skip >= 0:
-                for slot in range(start, stop):
-                    if tags[slot, GROUP] == skip:
-                        scores[row, slot - start] = VACANT
             for run in range(runs):
                 top = span_max(scores, row, job.runs[run], job.runs[run + 1])
                 closest = norm - np.float32(2) * top
                 error = rounding * (norm + abs(closest))
-                if closest - error <= distances[q, -1] and top > VACANT / 4:
+                if closest - error > distances[q, -1]:
+                    continue
+                if skip >= 0:
+                    for j in range(job.runs[run], job.runs[run + 1]):
+                        if tags[start + j, GROUP] == skip:
+                            scores[row, j] = VACANT
+                    top = span_max(scores, row, job.runs[run], job.runs[run + 1])
+                    closest = norm - np.float32(2) * top
+                    error = rounding * (norm + abs(closest))
+                if top > VACANT / 4:
                     _list_run(job, start, run, q, row, closest, error)
 
 

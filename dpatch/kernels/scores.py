@@ -57,7 +57,7 @@ class Scorer(NamedTuple):
         count, height, dimensions = queries.rows.shape
         if dimensions + 1 != cells.blocks.shape[1]:
             raise ValueError(f"queries have {dimensions} dimensions, the cells {cells.blocks.shape[1] - 1}")
-        widest = int(np.diff(cells.starts).max(initial=0)) + LANES
+        widest = int((cells.starts[1:] - cells.starts[:-1]).max(initial=0)) + LANES
         return Scorer(
             queries.rows.reshape(count * height, dimensions),
             _own_products(queries.rows),

@@ -192,7 +192,9 @@ def _build(
     rng = np.random.default_rng(seed)
     cut = cut_cells(vectors, tags, homes, cell_size, rng)
     more = {"graph": neighbour_graph(cut.cells, int(rng.integers(2**31)))} if graph else {}
-    return _write_shard(store, vectors, cut.cells, centres=cut.centres, homes=cut.regions, **more)
+    return _write_shard(
+        store, vectors, cut.cells, centres=cut.centres, radii=cut.radii, homes=cut.regions, **more
+    )
 
 
 def _join_router(store: Store, regions: Ref, shards: Sequence[ShardRecord]) -> Ref:

@@ -12,19 +12,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dpatch.index.layout import cells_within
 from dpatch.index.shard import Search
 from dpatch.kernels.scores import Queries
 from dpatch.kernels.shortlist import Neighbours
 from dpatch.pipelines.index_search import Index, Tier, Tuning, shard_bundles
 from dpatch.pipelines.vectors import Vectors
 from dpatch.results import wilson_interval
+from dpatch.runtime.cache import opened
 from dpatch.runtime.runner import Runner, bundles
 
-_QUERIES = 2500
+_QUERIES = 2000
 _QUERIES_WITH_TANGENTS = 1200
+_GUESSING_EFFORT = 8
 _DEVIATIONS = 2.0
+_SPARE = 0.1  # of the allowed misses, for queries that differ a little from the vectors
 _WIDTHS = (1, 4)
-_LADDERS = ((0.5, 1, 2, 4, 8, 16, 32), (64, 128), (256, 512), (1024, 2048), (4096, 8192))
+_LADDERS = ((0.5, 1, 2, 4, 8, 16), (32,), (64, 128), (256, 512), (1024, 2048), (4096, 8192))
 _FINE_STEPS = 7
 
 
@@ -47,12 +51,22 @@ def _queries(parts: Sequence[Vectors]) -> list[Queries]:
     return [part.queries() for part in parts]
 
 
-def _truth(numbers: list[int], k: int, shared: tuple[Index, Queries]) -> _Nearest:
-    index, queries = shared
-    total = _Nearest(Neighbours.empty(len(queries.rows), k))
+def _nearest(numbers: list[int], k: int, shared: tuple[Index, Queries, np.ndarray | None]) -> _Nearest:
+    """With no bounds, a first guess. With the distances of that guess as bounds, the true neighbours."""
+    index, queries, bounds = shared
+    total = Neighbours.empty(len(queries.rows), k)
+    guess = index.router(index.tiers[0]).route(queries, _GUESSING_EFFORT)
     for number in numbers:
-        total += _Nearest(index.shard(*index.shards[number]).search(queries, None, Search(k))[0])
-    return total
+        tier, record = index.shards[number]
+        rows, probes = guess.to(number)
+        if bounds is not None:
+            segment = opened(index.store, record["rows"])
+            rows, probes = (
+                np.arange(len(bounds)),
+                cells_within(queries, bounds, segment["centres"], segment["radii"]),
+            )
+        total.merge(rows, index.shard(tier, record).search(queries.take(rows), probes, Search(k))[0], False)
+    return _Nearest(total)
 
 
 def _try(numbers: list[int], trials: list[Trial], shared: tuple[Index, Queries, np.ndarray]) -> np.ndarray:
@@ -77,6 +91,7 @@ def tune(
 ) -> Tuning | None:
     """For an index of one tier, made of `parts`. None if only exact search is sure to reach the recall."""
     tier: Tier = index.tiers[0]
+    recall += _SPARE * (1 - recall)
     sample = [part.thinned(1.05 * _QUERIES / sum(part.count for part in parts), seed + 2) for part in parts]
     tasks = [
         partial(_queries, group) for group in bundles(sample, [1] * len(sample), max(len(sample) / 16, 1))
@@ -85,8 +100,9 @@ def tune(
     live = np.random.default_rng(seed).permutation(np.flatnonzero(~np.isin(queries.skip, index.removed)))
     queries = queries.take(live[: _QUERIES if queries.rows.shape[1] == 1 else _QUERIES_WITH_TANGENTS])
     groups = shard_bundles(tier)
-    searches = [partial(_truth, group, max(ks)) for group in groups]
-    truth = runner.reduce("search-exactly", searches, (index, queries)).found.distances
+    searches = [partial(_nearest, group, max(ks)) for group in groups]
+    bounds = runner.reduce("search-exactly", searches, (index, queries, None)).found.distances[:, -1]
+    truth = runner.reduce("search-exactly", searches, (index, queries, bounds)).found.distances
     usable = np.flatnonzero(np.isfinite(truth[:, -1]))
     queries, truth, count = queries.take(usable), truth[usable], len(usable)
     if not count or wilson_interval(count, count, _DEVIATIONS)[0] < recall:

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from dpatch.index.graph import neighbour_graph
-from dpatch.index.layout import CELL_CAP, Layout, cut_cells, group_regions
+from dpatch.index.layout import CELL_CAP, Layout, cells_within, cut_cells, group_regions
 from dpatch.index.shard import Search, Shard
 from dpatch.kernels.blocks import GROUP, ID, numbered, pack, unpack
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Probes, Queries
-from tests.oracles import photo_patches, recall, squared_distances
+from tests.oracles import photo_patches, recall, squared_distances, with_tangents
 
 
 class Built:
@@ -84,3 +84,12 @@ def test_regions_are_grouped_with_their_neighbours_by_weight():
 def test_layouts_grow_gently():
     million, billion = Layout.of(10**6), Layout.of(10**9)
     assert million.shards >= 8 and billion.shards == 1000 and billion.regions < 10_000
+
+
+@pytest.mark.parametrize("tangents", [0, 3])
+def test_cells_within_a_bound_hold_the_true_neighbours(built, tangents):
+    queries = Queries.of(with_tangents(built.queries.rows[:60, 0], tangents, np.random.default_rng(0)))
+    exact = built.shard().search(queries, None, Search(4))[0]
+    probes = cells_within(queries, exact.distances[:, -1], built.cut.centres, built.cut.radii)
+    assert np.array_equal(built.shard().search(queries, probes, Search(4))[0].ids, exact.ids)
+    assert len(probes.cells) < 60 * len(built.cut.centres)
