@@ -123,7 +123,7 @@ authors' program, the errors for faces and motorbikes about doubled.
 
 ## Which findings held
 
-A difference of under one point is within the noise of these test sets.
+A difference of under one point is within the noise of these test sets, and counts as a tie.
 
 {findings}
 """
@@ -205,7 +205,11 @@ def findings(voting, caltech):
         ),
     ]
     rows = [
-        (claim, f"{ours:.1f} against {rival:.1f}", "yes" if ours < rival else "**no**")
+        (
+            claim,
+            f"{ours:.1f} against {rival:.1f}",
+            "a tie" if abs(ours - rival) < 1 else "yes" if ours < rival else "**no**",
+        )
         for claim, ours, rival in claims
     ]
     return markdown(("The paper finds", "Here", "Held"), rows)

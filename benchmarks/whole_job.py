@@ -15,15 +15,37 @@ from common import dpatch_command, fashion, machine, split_of, timed
 from PIL import Image
 
 
-def plain_script(train, test):
+def numpy_saliency(grey):
+    """Loupias's salient points with NumPy and PyWavelets."""
+    import pywt
+    from scipy import ndimage
+
+    def largest_child(finer, shape):
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(finer, (1, 3), "wrap"), (4, 4))
+        best = windows[::2, ::2][: shape[0], : shape[1]].reshape(*shape, 16).argmax(axis=2)
+        rows, columns = np.indices(shape)
+        return (2 * rows - 1 + best // 4) % finer.shape[0], (2 * columns - 1 + best % 4) % finer.shape[1]
+
+    laplacian, result = np.abs(ndimage.laplace(grey)), np.zeros(grey.size, np.float32)
+    tracks = [(laplacian, 0 * laplacian, np.arange(grey.size).reshape(grey.shape))] * 3
+    while min(grey.shape) >= 2:
+        grey, details = pywt.dwt2(grey, "db2", mode="periodization")
+        for orientation, (own, (finer, sums, pixels)) in enumerate(zip(np.abs(details), tracks, strict=True)):
+            child = largest_child(finer, own.shape)
+            tracks[orientation] = own, own + sums[child], pixels[child]
+            np.maximum.at(result, pixels[child].ravel(), tracks[orientation][1].ravel())
+    return result
+
+
+def plain_script(train, test, lean):
     """The same recipe with Pillow, NumPy and scikit-learn, on all cores. Returns the error rate.
 
-    It is spared the salient points, for which it takes cheaper variance points, and the choice of the prior.
+    The `lean` one does less: variance points for salient ones, a random start for k-means, and a fixed prior.
     """
     from scipy import ndimage
     from sklearn.cluster import MiniBatchKMeans
     from sklearn.decomposition import PCA
-    from sklearn.linear_model import LogisticRegression
+    from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 
     def patches(path):
         image = Image.open(path).convert("L")
@@ -34,8 +56,11 @@ def plain_script(train, test):
             )
             / 255
         )
-        variance = ndimage.uniform_filter(grey**2, 11) - ndimage.uniform_filter(grey, 11) ** 2
-        rows, columns = np.unravel_index(np.argpartition(-variance.ravel(), 1000)[:1000], grey.shape)
+        if lean:
+            strength = ndimage.uniform_filter(grey**2, 11) - ndimage.uniform_filter(grey, 11) ** 2
+        else:
+            strength = numpy_saliency(grey)
+        rows, columns = np.unravel_index(np.argpartition(-strength.ravel(), 1000)[:1000], grey.shape)
         grid = (np.mgrid[0.5:15, 0.5:20].reshape(2, -1).T * grey.shape / (15, 20)).astype(int)
         windows = np.lib.stride_tricks.sliding_window_view(np.pad(grey, 5), (11, 11))
         return windows[np.append(rows, grid[:, 0]), np.append(columns, grid[:, 1])].reshape(1300, -1)
@@ -52,10 +77,13 @@ def plain_script(train, test):
 
     (raw, labels), (test_raw, test_labels) = load(train), load(test)
     pca = PCA(40, svd_solver="covariance_eigh").fit(raw)
-    means = MiniBatchKMeans(4096, batch_size=8192, init="random", n_init=1, random_state=0).fit(
-        pca.transform(raw)
+    means = MiniBatchKMeans(
+        4096, batch_size=8192, init="random" if lean else "k-means++", n_init=1, random_state=0
+    ).fit(pca.transform(raw))
+    choosing = LogisticRegressionCV(Cs=np.logspace(1, 6, 6), cv=5, scoring="neg_log_loss", max_iter=1000)
+    rule = (LogisticRegression(C=1e4, max_iter=1000) if lean else choosing).fit(
+        histograms(means.labels_), labels
     )
-    rule = LogisticRegression(C=1e4, max_iter=1000).fit(histograms(means.labels_), labels)
     return 1 - rule.score(histograms(means.predict(pca.transform(test_raw))), test_labels)
 
 
@@ -66,17 +94,13 @@ def fit_and_evaluate(train, test, model, options=(), run=()):
 
 def against_script(data, folder):
     train, test = split_of(data, "motorbikes")
-    ours, theirs = (
-        timed(fit_and_evaluate, train, test, folder / "m", ("--preset", "deselaers2005"), repeat=2),
-        timed(plain_script, train, test),
-    )
-    for name, (error, seconds) in (("dpatch", ours), ("script", theirs)):
-        print(f"{name}: {seconds:.1f} s, error {error:.1%}")
+    error, ours = timed(fit_and_evaluate, train, test, folder / "m", ("--preset", "deselaers2005"), repeat=2)
+    print(f"dpatch: {ours:.1f} s, error {error:.1%}")
+    for name, lean in (("script", False), ("lean script", True)):
+        error, theirs = timed(plain_script, train, test, lean)
+        print(f"{name}: {theirs:.1f} s, error {error:.1%}; dpatch is {theirs / ours:.1f} times as fast")
     image = next((Path(data) / "caltech/test").glob("*/*"))
-    print(
-        f"ratio {theirs[1] / ours[1]:.2f}; "
-        f"one image: {timed(dpatch_command, 'predict', folder / 'm', image, repeat=3)[1]:.2f} s"
-    )
+    print(f"one image: {timed(dpatch_command, 'predict', folder / 'm', image, repeat=3)[1]:.2f} s")
 
 
 def workers(data, folder):

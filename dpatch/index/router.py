@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpatch.kernels.blocks import GROUP, LABEL, numbered, pack
-from dpatch.kernels.choose import choose
+from dpatch.kernels.choose import choose, choose_of_all
 from dpatch.kernels.jit import compiled
 from dpatch.kernels.scores import Probes, Queries
 
@@ -55,8 +55,7 @@ class Router:
         counts, cells = [np.zeros(0, np.int64)], [np.zeros(0, np.int32)]
         for start in range(0, len(queries.rows), step):
             batch = queries.take(slice(start, start + step))
-            top = Probes(np.arange(len(batch.rows) + 1), np.zeros(len(batch.rows), np.int32))
-            chosen = choose(self.cells, batch, choose(self.regions, batch, top, region_effort), effort)
+            chosen = choose(self.cells, batch, choose_of_all(self.regions, batch, region_effort), effort)
             counts.append(np.diff(chosen.offsets))
             cells.append(chosen.cells)
         chosen = Probes.of(np.concatenate(counts), np.concatenate(cells))

@@ -25,6 +25,12 @@ def choose(centres: Cells, queries: Queries, among: Probes, effort: float) -> Pr
     return Probes(*_keep(centres.starts, scorer.own, among, places, scores, max(float(effort), _TOLL)))
 
 
+def choose_of_all(centres: Cells, queries: Queries, effort: float) -> Probes:
+    """For centres that lie in one cell."""
+    count = len(queries.rows)
+    return choose(centres, queries, Probes(np.arange(count + 1), np.zeros(count, np.int32)), effort)
+
+
 @inner
 def _score(
     centres: Cells,

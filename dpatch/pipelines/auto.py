@@ -29,6 +29,9 @@ _MOST_VOTING_PATCHES, _MOST_HISTOGRAM_PATCHES = 4_000_000, 20_000_000
 # Something dearer must lower the loss to this share of what it was.
 _WORTH_IT = 0.96
 
+# A partner doubles the time to predict. Past this many patches in an image, it must earn more.
+_SLOW_PATCHES, _WORTH_SLOWNESS = 5000, 0.75
+
 _FEW = 80  # images per class
 _NO_ERROR = 0.01
 _SHARES = (0.25, 0.5, 0.75, 0.9)
@@ -204,9 +207,9 @@ def _choose(journal: Journal, training: "Training") -> dict[str, Any]:
     if mixture := min(_mixtures(candidates, judge), key=judge.loss, default=None):
         name = " with ".join(f"{share:.0%} {candidate.name}" for candidate, share in mixture)
         reasons.append(judge.verdict(name, mixture))
-        if judge.loss(mixture) < _WORTH_IT * judge.loss(best) and _fits(
-            journal, training, _combined(mixture, None)
-        ):
+        slow = sum(candidate.patches for candidate, _ in mixture) > _SLOW_PATCHES * len(training.source)
+        bar = (_WORTH_SLOWNESS if slow else _WORTH_IT) * judge.loss(best)
+        if judge.loss(mixture) < bar and _fits(journal, training, _combined(mixture, None)):
             best, chosen = mixture, name
     settings = _combined(best, None)
     if "augment" not in training.options:

@@ -15,7 +15,7 @@ from dpatch.store.files import Store, digest
 from dpatch.store.segments import Ref, write_segment
 
 # Distances that are worth a task of their own.
-_TASK_DISTANCES = 5e7
+_TASK_DISTANCES = 2e8
 
 
 class _Pool(TypedDict):

@@ -163,6 +163,9 @@ def plan_member(shape: Shape, settings: Settings) -> Plan:
             Need(min(3 * kept, 2**26) + 10 * weights + 1500 * settings.bins, "lower clusters or pooling")
         )
         coordinator += 20 * weights
+        # The rule; and for `loglinear`, one for each prior that is tried, and the solver's checkpoint.
+        kept += 4 * settings.bins * shape.classes * (settings.rule != "nearest")
+        passing += 30 * weights * (settings.rule == "loglinear")
     disk = pixels + kept + passing + 6 * total
     return Plan(
         shape.images,

@@ -56,14 +56,17 @@ def expectations(batch: Batch, weights: np.ndarray) -> Expectations:
             histograms = csr_array(histograms).toarray()  # With many classes, BLAS wins despite the zeros.
         labels, images = batch.labels[rows], np.arange(len(batch.labels[rows]))
         shares = batch.weights[rows, None] * (batch.folds[rows, None] != np.arange(models))
-        logs = log_softmax((histograms @ flat).reshape(-1, models, classes))
+        scores = (histograms @ flat).reshape(-1, models, classes)
+        scores -= scores.max(axis=2, keepdims=True)
+        own = scores[images, :, labels]
         # The floor keeps denormal numbers, which are slow, out of the product below.
-        posteriors = np.exp(np.maximum(logs, -40))
-        loss -= float((shares * logs[images, :, labels]).sum())
-        doubt += float((shares * (1 - (posteriors**2).sum(axis=2))).sum())
-        posteriors[images, :, labels] -= 1
-        posteriors *= shares[:, :, None].astype(flat.dtype)
-        residuals -= (posteriors.reshape(len(labels), -1).T @ histograms).T
+        odds = np.exp(np.maximum(scores, -40, out=scores), out=scores)
+        totals = odds.sum(axis=2, dtype=np.float64)
+        loss += float((shares * (np.log(totals) - own)).sum())
+        doubt += float((shares * (1 - np.einsum("nmk,nmk->nm", odds, odds) / totals**2)).sum())
+        odds[images, :, labels] -= totals
+        odds *= (shares / totals).astype(flat.dtype)[:, :, None]
+        residuals -= (odds.reshape(len(labels), -1).T @ histograms).T
     return Expectations(loss, residuals.reshape(weights.shape), doubt)
 
 

@@ -48,3 +48,10 @@ def test_fewer_distinct_vectors_than_clusters_still_gives_finite_centres():
     vectors = np.repeat(np.eye(3), 20, axis=0)
     centres = centres_of(vectors, 16)
     assert centres.shape == (16, 3) and squared_distances(vectors, centres).min(axis=1).max() < 1e-9
+
+
+def test_among_many_centres_nearly_every_vector_still_finds_its_nearest():
+    vectors, centres = photo_patches(3000, 0), photo_patches(1500, 1)
+    sums = lbg.statistics(vectors, lbg.Codebook(centres, np.ones_like(centres)))
+    assert sums.counts.sum() == 3000
+    assert 1 <= (sums.distortions.sum() + 1e-3) / squared_distances(vectors, centres).min(axis=1).sum() < 1.02
