@@ -1,6 +1,6 @@
 """The preset `auto` on every set, what it costs, and what each ingredient adds.
 
-python benchmarks/accuracy.py DATA [SET ...] [rare] [cost] [ingredients]
+python benchmarks/accuracy.py DATA [SET ...] [rare] [koelsch] [cost] [ingredients]
 """
 
 import sys
@@ -87,6 +87,21 @@ def rare_classes(data):
     )
 
 
+def koelsch(data):
+    """The paper's preset, and how often the approximate index gives the label of the exact one."""
+    for name, distance in (("orl", "euclidean"), ("usps", "euclidean"), ("usps", "tangent")):
+        train, test = split_of(data, name)
+        classifier = PatchClassifier("koelsch2004", distance=distance).fit(train)
+        evaluation = classifier.evaluate(test)
+        print(f"koelsch2004, {name}, {distance}: error {evaluation.summary()['error_rate']:.2%}", flush=True)
+    width = classifier.info()["members"][0]["kernel_width"]
+    exact = PatchClassifier("koelsch2004", index="exact", kernel_width=width).fit(train).predict(test)
+    print(
+        f"  the same label as exact search: {(exact == evaluation.predictions.predicted).mean():.2%}",
+        flush=True,
+    )
+
+
 def ingredients(data):
     """Errors on held-out training images, with one ingredient taken away at a time."""
     columns = {
@@ -123,9 +138,9 @@ def ingredients(data):
 
 if __name__ == "__main__":
     print(machine())
-    wanted = sys.argv[2:] or [*SETS, "rare", "cost", "ingredients"]
+    wanted = sys.argv[2:] or [*SETS, "rare", "koelsch", "cost", "ingredients"]
     for part in wanted:
         if part in SETS:
             measure(sys.argv[1], part, "cost" in wanted)
         elif part != "cost":
-            {"rare": rare_classes, "ingredients": ingredients}[part](sys.argv[1])
+            {"rare": rare_classes, "koelsch": koelsch, "ingredients": ingredients}[part](sys.argv[1])

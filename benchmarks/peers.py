@@ -20,11 +20,11 @@ def _scann(vectors, score):
     return score(builder).set_n_training_threads(1).build()
 
 
-def scann_int8(vectors):
-    index = _scann(vectors, lambda builder: builder.score_brute_force(quantize=True).reorder(10))
+def scann_float(vectors):
+    index = _scann(vectors, lambda builder: builder.score_brute_force(quantize=False))
 
     def search(leaves, queries, k):
-        return index.search_batched(queries, k, max(10, 3 * k), leaves)[0]
+        return index.search_batched(queries, k, leaves_to_search=leaves)[0]
 
     return [[partial(search, leaves) for leaves in PROBES]]
 
@@ -86,7 +86,7 @@ def nn_descent(vectors, neighbours=15):
 
 
 PEERS = {
-    "ScaNN, int8": scann_int8,
+    "ScaNN, float": scann_float,
     "ScaNN, hashed": scann_hashed,
     "faiss IVF-Flat": faiss_flat_cells,
     "faiss IVF-PQ fast scan": faiss_fast_scan,

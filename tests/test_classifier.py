@@ -165,6 +165,7 @@ def test_bad_input_is_named(digits, fitted):
         ({}, (images,), "no labels"),
         ({}, (images.reshape(30, 64), labels), "reshape"),
         ({}, ([], []), "no images"),
+        ({}, (np.zeros((30, 30, 3)), labels), "one colour image"),
         ({}, (images, [None] * 30), "label of image 0"),
         ({"patch_size": 0}, (images, labels), "patch_size cannot be 0"),
         ({"rule": "loglinear", "distance": "tangent"}, (images, labels), "no tangent distance"),

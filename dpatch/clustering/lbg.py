@@ -131,7 +131,7 @@ def advance(
 @compiled
 def _move(
     codebook: Codebook, sums: Statistics, noise: np.ndarray, even: bool, centres: np.ndarray, axes: np.ndarray
-) -> tuple[int, np.ndarray, np.ndarray]:
+) -> tuple[np.int64, np.ndarray, np.ndarray]:
     """Write the clusters that have members. Returns their number, need of a split, and spread."""
     used, needs, reaches = np.int64(0), np.zeros(len(centres)), np.zeros(len(centres))
     for c in range(len(sums.counts)):

@@ -131,6 +131,8 @@ def fit(runner: Runner, training: Training, store: Store, overwrite: bool = Fals
         if overwrite or record is None:
             settings, choice = training.first, list[str]()
             if auto.has_choice(training):
+                first = next(iter(training.recipes))
+                runner.note(f"If auto picks {first}. {training.plan().describe(runner.memory)}")
                 settings, choice = auto.choose(writer.journal, training)
                 for line in choice:
                     runner.note(line)

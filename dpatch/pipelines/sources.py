@@ -245,6 +245,8 @@ def _in_memory(given: Any) -> Source:
             f"the images have shape {given.shape}; reshape them to (images, height, width) "
             "or (images, height, width, channels)"
         )
+    elif len(given.shape) == 3 and given.shape[2] in (3, 4) and given.shape[1] > 16:
+        raise InputError(f"an array of shape {given.shape} looks like one colour image; put it into a list")
     elif len(given.shape) == 4 and given.shape[1] in (1, 3) and given.shape[3] > 4:
         raise InputError(
             f"the images have shape {given.shape}; move the channels last, with transpose(0, 2, 3, 1)"
