@@ -87,6 +87,8 @@ def robust_voting(seen: Survey, options: Options) -> dict[str, Any]:
         "position": 1.0,
         "rule": "kernel",
         "kernel_width": 0.6,
+        # Tiny images have few patches, and so can afford the tangents.
+        "distance": "tangent" if side <= 20 else "euclidean",
         "calibrate": True,
     }
 
