@@ -37,7 +37,8 @@ def demo(scheduler: Scheduler = None, workers: Workers = None, *, options: dict[
     digits, split = load_digits(), 1200
     train = open_source(digits.images[:split], digits.target[:split])
     test = open_source(digits.images[split:], digits.target[split:])
-    training = fitting.Training.of(train, options | {"preset": "koelsch2004", "size": 16})
+    # So few patches are searched exactly, which spares the first run the graph's long compilation.
+    training = fitting.Training.of(train, options | {"preset": "koelsch2004", "size": 16, "patches": 25})
     with working(options, scheduler, 2 if scheduler is None and workers is None else workers) as runner:
         folder = Temporary(runner, training.first.workdir)
         summary = evaluate(runner, fitting.fit(runner, training, folder.store), test).summary()

@@ -180,4 +180,5 @@ def test_help_imports_nothing_heavy():
 def test_the_demo_runs_on_a_local_cluster(tmp_path):
     done = cli_process("demo", cwd=tmp_path)
     assert done.code == 0 and "Dashboard: http://127.0.0.1:" in done.err
+    assert "store-shards" in done.err and "build-shards" not in done.err
     assert float(done.out.split("Error rate:")[1].strip(" %\n")) < 5
