@@ -84,7 +84,7 @@ def plain_script(train, test, lean):
     rule = (LogisticRegression(C=1e4, max_iter=1000) if lean else choosing).fit(
         histograms(means.labels_), labels
     )
-    return 1 - rule.score(histograms(means.predict(pca.transform(test_raw))), test_labels)
+    return (rule.predict(histograms(means.predict(pca.transform(test_raw)))) != test_labels).mean()
 
 
 def fit_and_evaluate(train, test, model, options=(), run=()):
@@ -104,7 +104,7 @@ def against_script(data, folder):
 
 
 def workers(data, folder):
-    options = ("--preset", "koelsch2004", "--index", "scan")
+    options = ("--preset", "koelsch2004", "--distance", "euclidean")
     one, two = (
         timed(fit_and_evaluate, *split_of(data, "caltech"), folder / "w", options, ("--workers", n))[1]
         for n in (1, 2)
