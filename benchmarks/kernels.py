@@ -10,7 +10,7 @@ import numpy as np
 from common import machine, on_one_core, real_patches, timed
 
 from dpatch.kernels.blocks import numbered
-from dpatch.kernels.scan import nearest
+from dpatch.kernels.centres import nearest
 from dpatch.pipelines.codebook import learn_codebook
 from dpatch.pipelines.context import Store, ThreadRunner
 from dpatch.pipelines.vectors import ArrayVectors

@@ -66,7 +66,7 @@ class Watch(threading.Thread):
 def finer_classes(images, labels):
     """Each class cut into 100 by k-means; label // 100 is the real class."""
     from dpatch.clustering import lbg
-    from dpatch.kernels.scan import nearest
+    from dpatch.kernels.centres import nearest
 
     finer = labels.astype(int) * 100
     for label in range(10):

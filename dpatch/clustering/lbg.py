@@ -9,13 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpatch.kernels.blocks import ID, numbered, pack
-from dpatch.kernels.choose import choose_of_all
+from dpatch.kernels.centres import Centres
 from dpatch.kernels.jit import compiled, inner, plain
-from dpatch.kernels.scan import nearest, scan
-from dpatch.kernels.scores import Queries
 
-_MANY_CENTRES, _GROUP, _GROUP_EFFORT = 1200, 56, 8
+# Among many centres, the few vectors that this gives their second nearest hardly move the means.
+_REACH = 0.4
 
 
 class Codebook(NamedTuple):
@@ -70,25 +68,8 @@ def statistics(vectors: np.ndarray, codebook: Codebook) -> Statistics:
     centres, axes = plain(codebook.centres), plain(codebook.axes)
     size, shape = len(centres), centres.shape
     sums = Statistics(np.zeros(size), np.zeros(shape), np.zeros(size), np.zeros(shape))
-    _accumulate(vectors, plain(_members(vectors, centres), np.int32), centres, axes, sums)
+    _accumulate(vectors, plain(Centres(centres).nearest(vectors, _REACH)[0], np.int32), centres, axes, sums)
     return sums
-
-
-def _members(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Each vector's nearest centre. Among many centres, it is sought only in the nearest groups of them.
-
-    The few vectors that get their second nearest lie on a boundary, and hardly move the means.
-    """
-    if len(centres) < _MANY_CENTRES:
-        return nearest(vectors, centres)[0]
-    groups = cluster(
-        centres, schedule(len(centres) // _GROUP, QUICK), np.random.default_rng(0), even=True
-    ).centres
-    homes = nearest(centres, groups)[0]
-    order, (used, sizes) = np.argsort(homes, kind="stable"), np.unique(homes, return_counts=True)
-    cells, queries = pack(centres[order], numbered(len(centres))[order], sizes), Queries.of(vectors)
-    probes = choose_of_all(pack(groups[used], sizes=np.array([len(used)])), queries, _GROUP_EFFORT)
-    return cells.tags[scan(cells, queries, 1, probes).slots[:, 0], ID]
 
 
 @inner

@@ -3,8 +3,8 @@
 import numpy as np
 
 from dpatch.kernels.blocks import Cells, pack
+from dpatch.kernels.centres import Centres
 from dpatch.kernels.jit import inner, plain
-from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Queries, Scorer, score_tile
 from dpatch.kernels.simd import TILE_ROWS
 from dpatch.settings import Settings
@@ -23,9 +23,10 @@ def pooling_squares(positions: np.ndarray, pooling: tuple[int, ...]) -> np.ndarr
 class Quantiser:
     def __init__(self, codebook: np.ndarray, settings: Settings) -> None:
         self.settings, self.clusters = settings, len(codebook)
-        self._cells = pack(
-            codebook, sizes=np.array([len(codebook)]) if settings.assignment == "soft" else None
-        )
+        if settings.assignment == "hard":
+            self._centres = Centres(codebook)
+        else:
+            self._cells = pack(codebook, sizes=np.array([len(codebook)]))
 
     def masses(self, vectors: np.ndarray, squares: np.ndarray, count: int) -> np.ndarray:
         """(count, C): what the patches give to each cluster, summed in each of their `squares` (n, grids).
@@ -34,13 +35,19 @@ class Quantiser:
         cluster at distance z, where μ and σ are the mean and spread of its distances to all clusters
         (after Coates, Lee and Ng, 2011).
         """
-        queries = Queries.of(vectors)
         if self.settings.assignment == "hard":
-            bins = squares * self.clusters + scan(self._cells, queries, 1).slots
+            bins = squares * self.clusters + self._centres.nearest(vectors)[0][:, None]
             return np.bincount(bins.ravel(), minlength=count * self.clusters).reshape(count, -1)
         masses = np.zeros((count, self.clusters), np.float32)
-        scorer = Scorer.of(queries, self._cells)
-        _spread(self._cells, scorer, np.arange(len(vectors)), plain(squares, np.int64), SOFT_CUT, masses)
+        scorer = Scorer.of(Queries.of(vectors), self._cells)
+        _spread(
+            self._cells,
+            scorer,
+            np.arange(len(vectors), dtype=np.uint32),
+            plain(squares, np.int64),
+            SOFT_CUT,
+            masses,
+        )
         return masses
 
     def histogram(self, vectors: np.ndarray, positions: np.ndarray) -> np.ndarray:

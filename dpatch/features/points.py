@@ -3,6 +3,7 @@
 import numpy as np
 
 from dpatch.features.planes import Plane
+from dpatch.features.salient import saliency
 from dpatch.kernels.jit import compiled, plain
 from dpatch.settings import Settings
 
@@ -78,8 +79,6 @@ def local_variance(grey: np.ndarray, rows: np.ndarray, columns: np.ndarray, size
 
 
 def _salient_points(scale: int, plane: Plane, settings: Settings) -> np.ndarray:
-    from dpatch.features.salient import saliency  # PyWavelets loads only for recipes that use it.
-
     (height, width), pad = plane.shape, settings.patch_size // 2
     strength = saliency(plain(plane.grey[pad : pad + height, pad : pad + width])).ravel()
     # The floor keeps out the rounding noise of a flat image.

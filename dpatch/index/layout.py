@@ -7,14 +7,20 @@ import numpy as np
 
 from dpatch.clustering import lbg
 from dpatch.kernels.blocks import ID, LABEL, Cells, pack
-from dpatch.kernels.scan import nearest
+from dpatch.kernels.centres import nearest
 from dpatch.kernels.scores import Probes, Queries
+from dpatch.kernels.simd_bytes import MOST_DIMENSIONS
 
 # Shards are planned this full, so that few overflow when the regions' true sizes are known.
 _PLANNED_FILL = 0.78
 
 # The largest cell, in multiples of the mean.
 CELL_CAP = 2.5
+
+
+def is_coded(dimensions: int, tangents: int) -> bool:
+    """Whether cells are scanned in bytes. Under the tangent distance, their rounding would hide too much."""
+    return not tangents and dimensions <= MOST_DIMENSIONS
 
 
 class Layout(NamedTuple):
@@ -24,12 +30,16 @@ class Layout(NamedTuple):
     cell_size: int  # the mean
 
     @staticmethod
-    def of(count: int, shard_size: int = 0) -> "Layout":
-        """For `count` vectors. Regions and cells grow with √count, which keeps routing cheap."""
+    def of(count: int, shard_size: int, coded: bool) -> "Layout":
+        """For `count` vectors. Regions and cells grow with √count, which keeps routing cheap.
+
+        A scan in bytes costs less for each vector and more for each cell, so its cells are larger.
+        """
         shard_size = shard_size or min(max(160_000, math.ceil(count / 1000 / _PLANNED_FILL)), 2_000_000)
         shards = 1 if count <= shard_size else math.ceil(count / shard_size / _PLANNED_FILL)
-        cell_size = int(min(np.clip(math.sqrt(count) / 32, 128, 1024), max(shard_size // 8, 16)))
-        regions = min(max(round(math.sqrt(count) / 4), 4 * shards), max(count // cell_size, 1))
+        least = 256 if coded else 128
+        cell_size = int(min(np.clip(math.sqrt(count) / 32, least, 1024), max(shard_size // 8, 16)))
+        regions = min(max(round(math.sqrt(8 * count / least)), 4 * shards), max(count // cell_size, 1))
         return Layout(regions, min(shards, regions), shard_size, cell_size)
 
 

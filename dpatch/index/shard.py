@@ -9,6 +9,8 @@ import numpy as np
 from dpatch.index.graph import DEGREE
 from dpatch.index.walk import Graph, walk
 from dpatch.kernels.blocks import GROUP, ID, Cells, aligned, fill
+from dpatch.kernels.byte_scan import byte_scan
+from dpatch.kernels.codes import Codes, padded
 from dpatch.kernels.jit import plain
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Probes, Queries
@@ -21,6 +23,9 @@ PAGE = 64
 # Scanned vectors that take as long as one vector reached by a walk.
 _WALK_COST = 24
 
+# How many times as fast the scan is in bytes.
+_BYTE_GAIN = 2
+
 # For each range of slots: its `vectors`, its `tags` and, if there is a graph, its `graph`.
 Fetch = Callable[[list[tuple[int, int]]], Iterable[Mapping[str, np.ndarray]]]
 
@@ -29,47 +34,67 @@ class Search(NamedTuple):
     k: int
     per_class: bool = False
     width: int = 0  # of the walk; 0 for none
+    sure: bool = False  # whether the first pass may never lose a neighbour in a probed cell
 
 
 class Shard:
     def __init__(
-        self, starts: np.ndarray, dimensions: int, has_graph: bool, fetch: Fetch, removed: np.ndarray
+        self,
+        starts: np.ndarray,
+        dimensions: int,
+        fetch: Fetch,
+        removed: np.ndarray,
+        *,
+        has_graph: bool,
+        coded: bool,
     ) -> None:
-        """`starts` gives each cell's first slot. Vectors of the `removed` groups are never found."""
-        slots, cells = int(starts[-1]), len(starts) - 1
-        blocks = aligned((slots // LANES, dimensions + 1, LANES))
-        self.cells = Cells(blocks, np.empty((slots, 3), np.int64), plain(starts, np.int64))
+        """`starts` gives each cell's first slot. Vectors of the `removed` groups are never found.
+
+        A `coded` shard scans in bytes, and so takes no queries with tangents.
+        """
+        slots, cells, starts = int(starts[-1]), len(starts) - 1, plain(starts, np.int64)
         walkable = slots if has_graph else 0
+        self.cells: Cells | Codes
+        if coded:
+            self.cells = Codes.blank(starts, dimensions)
+            rows = self.cells.vectors
+        else:
+            blocks = aligned((slots // LANES, dimensions + 1, LANES))
+            self.cells = Cells(blocks, np.empty((slots, 3), np.int64), starts)
+            rows = aligned((walkable, dimensions))
         self.graph = Graph(
             np.empty((walkable, DEGREE), np.int32),
-            aligned((walkable, dimensions)),
+            rows,
             np.repeat(np.arange(cells, dtype=np.int32), np.diff(starts) // LANES),
             np.zeros(cells, np.bool_),
         )
+        self.nbytes = sum({id(part): part.nbytes for part in (*self.cells, *self.graph)}.values())
         self._pages = np.zeros(-(-slots // PAGE), np.bool_)
         self._fetch, self._removed, self._lock = fetch, removed, threading.Lock()
-
-    @property
-    def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self.cells, *self.graph))
 
     def search(self, queries: Queries, probes: Probes | None, how: Search) -> tuple[Neighbours, int]:
         """Scan the probed cells, or all, and walk on. Also counts the work, in scanned vectors."""
         if not self._pages.all():
             self._load(np.arange(len(self.graph.loaded)) if probes is None else probes.cells)
-        found = scan(self.cells, queries, how.k, probes, per_class=how.per_class)
+        cells, walk_cost = self.cells, _WALK_COST
+        if isinstance(cells, Codes):
+            queries, walk_cost = queries._replace(rows=padded(queries.rows)), _WALK_COST * _BYTE_GAIN
+            sure = how.sure or probes is None
+            found = byte_scan(cells, queries, how.k, probes, per_class=how.per_class, sure=sure)
+        else:
+            found = scan(cells, queries, how.k, probes, per_class=how.per_class)
         if probes is None:
-            return Neighbours.of(found, self.cells.tags), len(self.cells.tags) * len(queries.rows)
-        work = int(np.diff(self.cells.starts).take(probes.cells).sum())
+            return Neighbours.of(found, cells.tags), len(cells.tags) * len(queries.rows)
+        work = int(np.diff(cells.starts).take(probes.cells).sum())
         if how.width:
             waiting = np.arange(len(queries.rows))
             while len(waiting):
                 waiting, wanted, measured = walk(
-                    self.cells, self.graph, queries, waiting, probes, found, how.width, how.per_class
+                    cells.tags, self.graph, queries, waiting, probes, found, how.width, how.per_class
                 )
                 self._load(wanted)
-                work += _WALK_COST * measured
-        return Neighbours.of(found, self.cells.tags), work
+                work += walk_cost * measured
+        return Neighbours.of(found, cells.tags), work
 
     def _load(self, cells: np.ndarray) -> None:
         if not len(cells):
@@ -86,7 +111,10 @@ class Shard:
             for (start, stop), stored in zip(ranges, self._fetch(ranges), strict=True):
                 self._place(start, stop, stored)
             present = np.append(0, np.cumsum(self._pages | missing))
-            self.graph.loaded[:] = present[last] - present[first] == last - first
+            whole = present[last] - present[first] == last - first
+            if isinstance(self.cells, Codes):
+                self.cells.encode(np.flatnonzero(whole & ~self.graph.loaded))
+            self.graph.loaded[:] = whole
             self._pages |= missing
 
     def _place(self, start: int, stop: int, stored: Mapping[str, np.ndarray]) -> None:
@@ -94,6 +122,10 @@ class Shard:
         tags[:] = stored["tags"]
         if len(self._removed):
             tags[np.isin(tags[:, GROUP], self._removed), ID] = -1
-        fill(self.cells.blocks[start // LANES : stop // LANES], vectors, tags)
+        if isinstance(self.cells, Cells):
+            fill(self.cells.blocks[start // LANES : stop // LANES], vectors, tags)
         if len(self.graph.vectors):
-            self.graph.neighbours[start:stop], self.graph.vectors[start:stop] = stored["graph"], vectors
+            self.graph.vectors[start:stop, : vectors.shape[1]] = vectors
+            self.graph.vectors[start:stop, vectors.shape[1] :] = 0
+        if len(self.graph.neighbours):
+            self.graph.neighbours[start:stop] = stored["graph"]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpatch.kernels.blocks import GROUP, ID, Cells
+from dpatch.kernels.blocks import GROUP, ID
 from dpatch.kernels.jit import inner
 from dpatch.kernels.scores import Probes, Queries, distance_from
 from dpatch.kernels.shortlist import Shortlist, offer, place_to_win
@@ -30,7 +30,7 @@ class _Walker(NamedTuple):
 
 
 def walk(
-    cells: Cells,
+    tags: np.ndarray,
     graph: Graph,
     queries: Queries,
     which: np.ndarray,
@@ -46,7 +46,7 @@ def walk(
     """
     walker = _Walker(
         Shortlist.empty(1, width),
-        np.zeros(len(cells.tags), np.int32),
+        np.zeros(len(tags), np.int32),
         np.zeros(len(graph.loaded), np.int32),
         np.empty(graph.neighbours.shape[1], np.int64),
         np.empty(graph.vectors.shape[1], np.float32),
@@ -54,7 +54,7 @@ def walk(
         np.zeros(len(which), np.bool_),
         Shortlist.empty(1, found.slots.shape[1]),
     )
-    measured = _walk_all(cells.tags, graph, queries, which, probes, found, per_class, walker)
+    measured = _walk_all(tags, graph, queries, which, probes, found, per_class, walker)
     return which[walker.stuck], np.flatnonzero(walker.wanted), measured
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpatch.kernels.jit import compiled, inner, plain
+from dpatch.kernels.jit import compiled, inlined, inner, plain
 from dpatch.kernels.simd import LANES, TILE_ROWS, full_tile, short_tile
 
 # The bias of a slot that holds nothing. It is finite, so that differences of it are too.
@@ -96,7 +96,7 @@ def unpack(blocks: np.ndarray) -> np.ndarray:
     return plain(blocks[:, :-1].transpose(0, 2, 1)).reshape(-1, blocks.shape[1] - 1)
 
 
-@inner
+@inlined
 def score_rows(
     rows: np.ndarray, which: np.ndarray, used: int, blocks: np.ndarray, start: int, stop: int, out: np.ndarray
 ) -> None:

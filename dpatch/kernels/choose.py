@@ -10,7 +10,7 @@ import numpy as np
 from dpatch.kernels.blocks import VACANT, Cells
 from dpatch.kernels.jit import compiled, inner
 from dpatch.kernels.scores import Probes, Queries, Scorer, by_cell, score_tile
-from dpatch.kernels.simd import LANES, TILE_ROWS, count_at_least, lanes_at_least, lowest_bit, span_max
+from dpatch.kernels.simd import STRETCH, TILE_ROWS, count_at_least, lanes_at_least, lowest_bit, span_max
 
 _TOLL = 0.1
 _HALVINGS = 7
@@ -20,7 +20,7 @@ def choose(centres: Cells, queries: Queries, among: Probes, effort: float) -> Pr
     """The slots of `centres` that each query keeps out of the cells `among`, its nearest first."""
     places = np.append(0, np.cumsum(np.diff(centres.starts)[among.cells]))
     scorer = Scorer.of(queries, centres)
-    scores = np.empty((1, places[-1]), np.float32)
+    scores = np.empty((1, places[-1] + STRETCH), np.float32)
     _score(centres, scorer, *by_cell(among, 0, len(centres.starts), len(centres.starts) - 1), places, scores)
     return Probes(*_keep(centres.starts, scorer.own, among, places, scores, max(float(effort), _TOLL)))
 
@@ -75,8 +75,8 @@ def _keep(
         floor = np.float32(max(top - half * (price - _TOLL), VACANT / 4))
         for probe in range(among.offsets[q], among.offsets[q + 1]):
             shift = starts[among.cells[probe]] - places[probe]
-            for base in range(places[probe], places[probe + 1], LANES):
-                passed = lanes_at_least(scores, 0, base, floor)
+            for base in range(places[probe], places[probe + 1], STRETCH):
+                passed = lanes_at_least(scores, 0, base, places[probe + 1], floor)
                 while passed and used - offsets[q] < most:
                     place = base + lowest_bit(passed)
                     passed &= passed - 1

@@ -20,6 +20,9 @@ compiled = _compiler()
 # For loops that allocate nothing. Without reference counts, passing an array costs no atomic operation.
 inner = _compiler(_nrt=False)
 
+# For the steps of such a loop, where a call would copy every field of every array that it is given.
+inlined = _compiler(_nrt=False, forceinline=True)
+
 
 def plain(values: ArrayLike, dtype: DTypeLike = np.float32) -> np.ndarray:
     """A writable C array. Any other layout would make Numba compile a kernel a second time."""

@@ -4,13 +4,17 @@ A query is 1 + L rows: its vector q, then L orthonormal or null tangents t. Its 
 is ‖Δ‖² − Σ(t·Δ)², with Δ = x − q; L = 0 is the Euclidean distance. Its score is (‖q‖² − distance) / 2.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from dpatch.kernels.blocks import Cells, aligned, score_rows
-from dpatch.kernels.jit import compiled, inner, plain
-from dpatch.kernels.simd import LANES, TILE_ROWS, prefetch
+from dpatch.kernels.jit import compiled, inlined, plain
+from dpatch.kernels.simd import LANES, STRETCH, TILE_ROWS, prefetch
+
+# Queries that pass over all cells together, so that a cell is fetched from memory once for them.
+_SWEEP = 1008
 
 
 class Queries(NamedTuple):
@@ -57,13 +61,17 @@ class Scorer(NamedTuple):
         count, height, dimensions = queries.rows.shape
         if dimensions + 1 != cells.blocks.shape[1]:
             raise ValueError(f"queries have {dimensions} dimensions, the cells {cells.blocks.shape[1] - 1}")
-        widest = int((cells.starts[1:] - cells.starts[:-1]).max(initial=0)) + LANES
         return Scorer(
             queries.rows.reshape(count * height, dimensions),
             _own_products(queries.rows),
             np.empty(TILE_ROWS * height + 1, np.int64),
-            aligned((TILE_ROWS * height + 1, widest)),
+            score_room(cells.starts, TILE_ROWS * height + 1),
         )
+
+
+def score_room(starts: np.ndarray, rows: int) -> np.ndarray:
+    """Room for so many rows of scores in any of the cells."""
+    return aligned((rows, int((starts[1:] - starts[:-1]).max(initial=0)) + STRETCH))
 
 
 @compiled
@@ -78,7 +86,7 @@ def _own_products(rows: np.ndarray) -> np.ndarray:
     return own
 
 
-@inner
+@inlined
 def score_tile(cells: Cells, cell: int, members: np.ndarray, at: int, used: int, scorer: Scorer) -> None:
     """Score the queries members[at : at + used]. That of the i-th lands in row i (1 + L) of the scores."""
     start, stop = cells.starts[cell], cells.starts[cell + 1]
@@ -105,7 +113,7 @@ def score_tile(cells: Cells, cell: int, members: np.ndarray, at: int, used: int,
                 scores[row, j] += np.float32(0.5) * along * along
 
 
-@inner
+@inlined
 def distance_from(delta: np.ndarray, rows: np.ndarray, q: int) -> np.float32:
     """‖Δ‖² − Σ(t·Δ)² for the tangents of query q."""
     total = np.float32(0)
@@ -119,6 +127,21 @@ def distance_from(delta: np.ndarray, rows: np.ndarray, q: int) -> np.float32:
     return max(total, np.float32(0))
 
 
+def rounds(
+    probes: Probes | None, queries: int, cells: int
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Passes over the cells, as (firsts, lasts, members): cell c gets the queries members[firsts[c]:lasts[c]]."""
+    if probes is None:
+        for first in range(0, queries, _SWEEP):
+            members = np.arange(first, min(first + _SWEEP, queries), dtype=np.uint32)
+            yield np.zeros(cells, np.int64), np.full(cells, len(members)), members
+    else:
+        # After each query's best guess, little else needs a second look.
+        for first, last in ((0, 1), (1, cells)):
+            offsets, members, _ = by_cell(probes, first, last, cells)
+            yield offsets[:cells], offsets[1 : cells + 1], members
+
+
 @compiled
 def by_cell(probes: Probes, first: int, last: int, cells: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Probes first..last of each query, sorted by cell: offsets per cell, the queries, the probes' numbers."""
@@ -128,7 +151,7 @@ def by_cell(probes: Probes, first: int, last: int, cells: int) -> tuple[np.ndarr
             offsets[probes.cells[j] + 2] += 1
     for cell in range(cells):
         offsets[cell + 2] += offsets[cell + 1]
-    members, numbers = np.empty(offsets[cells + 1], np.int64), np.empty(offsets[cells + 1], np.int32)
+    members, numbers = np.empty(offsets[cells + 1], np.uint32), np.empty(offsets[cells + 1], np.uint32)
     for q in range(len(probes.offsets) - 1):
         for j in range(probes.offsets[q] + first, min(probes.offsets[q] + last, probes.offsets[q + 1])):
             place = offsets[probes.cells[j] + 1]

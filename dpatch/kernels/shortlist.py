@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpatch.kernels.blocks import ID, LABEL
-from dpatch.kernels.jit import compiled, inner, plain
+from dpatch.kernels.jit import compiled, inlined, plain
 
 
 class Shortlist(NamedTuple):
@@ -53,7 +53,7 @@ def _look_up(slots: np.ndarray, tags: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return ids, labels
 
 
-@inner
+@inlined
 def place_to_win(found: Shortlist, q: int, tags: np.ndarray, slot: int, per_class: bool) -> int:
     """The place that `slot` must take to be listed: that of its class if it has one, else the last."""
     last = found.slots.shape[1] - 1
@@ -65,7 +65,7 @@ def place_to_win(found: Shortlist, q: int, tags: np.ndarray, slot: int, per_clas
     return last
 
 
-@inner
+@inlined
 def offer(found: Shortlist, q: int, place: int, distance: float, slot: int, tags: np.ndarray) -> None:
     """List `slot` for query q, in order, if it beats what is at `place`, which then drops out."""
     j = place + 1

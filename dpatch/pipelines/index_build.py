@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from dpatch.clustering import lbg
+from dpatch.features.tangents import chosen_tangents
 from dpatch.index.graph import neighbour_graph
-from dpatch.index.layout import Layout, cut_cells, flat_cells, group_regions
+from dpatch.index.layout import Layout, cut_cells, flat_cells, group_regions, is_coded
 from dpatch.index.shard import PAGE
 from dpatch.kernels.blocks import Cells, unpack
-from dpatch.kernels.scan import nearest
+from dpatch.kernels.centres import nearest
 from dpatch.pipelines.codebook import learn_codebook
 from dpatch.pipelines.index_search import Index, ShardRecord, Tier
 from dpatch.pipelines.index_tuning import tune
@@ -35,6 +36,10 @@ def is_routed(count: int, settings: Settings) -> bool:
     return settings.index != "exact" and settings.recall < 1 and not small
 
 
+def layout_of(count: int, dimensions: int, settings: Settings) -> Layout:
+    return Layout.of(count, settings.shard_size, is_coded(dimensions, len(chosen_tangents(settings))))
+
+
 def row_bytes(dimensions: int) -> int:
     """Of a vector on its way to its shard."""
     return 4 * dimensions + 28
@@ -50,7 +55,7 @@ def build_tier(
 ) -> Tier:
     """`key` stands for the vectors. The recall is tuned for each number of neighbours in `ks`."""
     store, counts = journal.store, [part.count for part in parts]
-    layout = Layout.of(sum(counts), settings.shard_size)
+    layout = layout_of(sum(counts), dimensions, settings)
     key = digest(key, layout, settings.seed)
     if not is_routed(sum(counts), settings):
         groups = bundles(parts, counts, layout.shard_size)

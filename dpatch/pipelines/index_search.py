@@ -9,6 +9,7 @@ from typing import Any, NotRequired, Protocol, TypedDict
 import numpy as np
 
 from dpatch.index.graph import DEGREE
+from dpatch.index.layout import is_coded
 from dpatch.index.router import Router
 from dpatch.index.shard import Search, Shard
 from dpatch.kernels.scores import Probes, Queries
@@ -52,8 +53,9 @@ class Tier(TypedDict):
 
 
 def resident_bytes(count: float, dimensions: int, graph: bool) -> int:
-    """What a loaded shard of `count` vectors takes, with its vacant slots."""
-    return int(1.07 * count * (4 * dimensions + 28 + graph * 4 * (dimensions + DEGREE)))
+    """What a loaded shard of `count` vectors takes at most, with its vacant slots."""
+    second_copy = 4 * dimensions + 4 if graph else 1.2 * dimensions + 8
+    return int(1.07 * count * (4 * dimensions + 24 + second_copy + graph * 4 * DEGREE))
 
 
 def effort_for(tuning: Tuning, k: int) -> float:
@@ -95,7 +97,10 @@ class Index:
 
         return CACHE.get(("router", *key_of(self.store, tier["router"])), load)
 
-    def shard(self, tier: Tier, record: ShardRecord) -> Shard:
+    def shard(self, tier: Tier, record: ShardRecord, queries: Queries) -> Shard:
+        """In the form that answers such queries fastest."""
+        coded = "router" in tier and is_coded(tier["dimensions"], queries.rows.shape[1] - 1)
+
         def load() -> Shard:
             segment = opened(self.store, record["rows"])
             names = ["vectors", "tags"] + ["graph"] * tier["graph"]
@@ -104,9 +109,18 @@ class Index:
                 arrays = zip(*(segment.ranges(name, ranges) for name in names), strict=True)
                 return (dict(zip(names, parts, strict=True)) for parts in arrays)
 
-            return Shard(segment["starts"], tier["dimensions"], tier["graph"], fetch, self.removed)
+            return Shard(
+                segment["starts"],
+                tier["dimensions"],
+                fetch,
+                self.removed,
+                has_graph=tier["graph"],
+                coded=coded,
+            )
 
-        return CACHE.get(("shard", *key_of(self.store, record["rows"]), hash(self.removed.tobytes())), load)
+        return CACHE.get(
+            ("shard", *key_of(self.store, record["rows"]), hash(self.removed.tobytes()), coded), load
+        )
 
     def visits(self, queries: Queries, request: Request) -> Iterator[tuple[np.ndarray, Probes | None]]:
         """For each shard in turn: the queries that go there, and their cells, or None for all cells."""
@@ -121,7 +135,7 @@ class Index:
         self, tier: Tier, shard: ShardRecord, queries: Queries, probes: Probes | None, request: Request
     ) -> Neighbours:
         how = Search(request.k, request.per_class, tier["tuning"]["width"] if "tuning" in tier else 0)
-        return self.shard(tier, shard).search(queries, probes, how)[0]
+        return self.shard(tier, shard, queries).search(queries, probes, how)[0]
 
     def search(self, queries: Queries, request: Request) -> Neighbours:
         """In this process, one shard after the other."""

@@ -65,7 +65,8 @@ def _nearest(numbers: list[int], k: int, shared: tuple[Index, Queries, np.ndarra
                 np.arange(len(bounds)),
                 cells_within(queries, bounds, segment["centres"], segment["radii"]),
             )
-        total.merge(rows, index.shard(tier, record).search(queries.take(rows), probes, Search(k))[0], False)
+        shard = index.shard(tier, record, queries)
+        total.merge(rows, shard.search(queries.take(rows), probes, Search(k, sure=True))[0], False)
     return _Nearest(total)
 
 
@@ -76,7 +77,7 @@ def _try(numbers: list[int], trials: list[Trial], shared: tuple[Index, Queries, 
     routes = {effort: router.route(queries, effort) for effort in {trial.effort for trial in trials}}
     counts = np.zeros((len(trials), len(truth) + 3), np.int64)
     for number in numbers:
-        shard = index.shard(*index.shards[number])
+        shard = index.shard(*index.shards[number], queries)
         for own, trial in zip(counts, trials, strict=True):
             rows, probes = routes[trial.effort].to(number)
             found, work = shard.search(queries.take(rows), probes, Search(trial.k, False, trial.width))

@@ -14,9 +14,8 @@ from dpatch.features.planes import COPIES, planes_of
 from dpatch.features.points import find_points
 from dpatch.features.tangents import chosen_tangents
 from dpatch.index.graph import DEGREE
-from dpatch.index.layout import Layout
 from dpatch.pipelines.image_shards import compact_picture
-from dpatch.pipelines.index_build import is_routed, row_bytes
+from dpatch.pipelines.index_build import is_routed, layout_of, row_bytes
 from dpatch.pipelines.index_search import resident_bytes
 from dpatch.pipelines.ingest import images_per_shard
 from dpatch.pipelines.survey import Survey
@@ -119,7 +118,7 @@ def plan_member(shape: Shape, settings: Settings) -> Plan:
     pixels, tasks, shards, piece = shape.images * (shape.pixel_bytes + 150), 2 * image_shards, 0, math.inf
     idle, coordinator = float(_IDLE_WORKER), 300.0 * shape.images
     if settings.votes:
-        layout, routed = Layout.of(total, settings.shard_size), is_routed(total, settings)
+        layout, routed = layout_of(total, dimensions, settings), is_routed(total, settings)
         graph, moved = routed and settings.index == "nndescent", total * row_bytes(dimensions)
         shards = layout.shards if routed else math.ceil(total / layout.shard_size)
         kept = total * (1.06 if routed else 1) * (4 * dimensions + 24 + graph * 4 * DEGREE)

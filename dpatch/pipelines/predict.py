@@ -10,6 +10,9 @@ from dpatch.pipelines.sources import Source
 from dpatch.results import Evaluation, Predictions
 from dpatch.runtime.runner import Runner
 
+# Scores that are turned into probabilities at a time, since each step of that makes a copy.
+_VALUES = 2**18
+
 
 def member_scores(
     runner: Runner, model: Model, member: Member, images: Batches, workdir: str | None = None
@@ -34,7 +37,8 @@ def predict(runner: Runner, model: Model, source: Source, workdir: str | None = 
     errors = [max(own) for own in zip(*causes, strict=True)] + [cause for _, cause in source.failures]
     probabilities = np.full((len(errors), len(model.classes)), np.nan)
     readable = np.flatnonzero([not error for error in errors])
-    probabilities[readable] = model.probabilities(model.combined(scores))[readable]
+    for rows in np.array_split(readable, 1 + probabilities.size // _VALUES):
+        probabilities[rows] = model.probabilities(model.combined([own[rows] for own in scores]))
     return Predictions(
         source.paths + [path for path, _ in source.failures], model.classes, probabilities, errors
     )

@@ -10,7 +10,7 @@ from PIL import Image
 from dpatch.features.boxes import in_pixels, relative_boxes
 from dpatch.features.planes import planes_of
 from dpatch.features.points import find_points
-from dpatch.kernels.scan import nearest
+from dpatch.kernels.centres import nearest
 from dpatch.pipelines.image_shards import as_image, read_images
 from dpatch.pipelines.model import Member, Model
 from dpatch.pipelines.patches import encoder_of

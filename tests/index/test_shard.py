@@ -82,7 +82,7 @@ def test_regions_are_grouped_with_their_neighbours_by_weight():
 
 
 def test_layouts_grow_gently():
-    million, billion = Layout.of(10**6), Layout.of(10**9)
+    million, billion = Layout.of(10**6, 0, True), Layout.of(10**9, 0, True)
     assert million.shards >= 8 and billion.shards == 1000 and billion.regions < 10_000
 
 

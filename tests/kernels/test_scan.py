@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dpatch.kernels.blocks import GROUP, LABEL, Linear, numbered, pack, unpack
+from dpatch.kernels.centres import nearest
 from dpatch.kernels.choose import choose
-from dpatch.kernels.scan import nearest, scan
+from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Probes, Queries
 from dpatch.kernels.shortlist import Neighbours
 from tests.oracles import squared_distances, with_tangents
@@ -140,7 +141,7 @@ def test_unpack_undoes_pack():
 def test_is_right_on_a_cpu_without_wide_vectors(tmp_path):
     script = """
 import numpy as np
-from dpatch.kernels.scan import nearest
+from dpatch.kernels.centres import nearest
 x = np.random.default_rng(0).standard_normal((333, 19)).astype("f4")
 print((nearest(x[:50], x[50:])[0] == ((x[:50, None] - x[50:]) ** 2).sum(2).argmin(1)).all())
 """
