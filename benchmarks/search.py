@@ -161,7 +161,11 @@ def tangent_rows(data, folder):
     rows, journal = [("`exact`", f"{len(truth.slots) / seconds:,.0f}", "1")], Journal(store, ThreadRunner())
     for kind in ("scan", "nndescent"):
         tier = build_tier(
-            journal, "tangent", [Part(vectors, tags, np.zeros(40, np.float32))], 40, Settings(index=kind, distance="tangent")
+            journal,
+            "tangent",
+            [Part(vectors, tags, np.zeros(40, np.float32))],
+            40,
+            Settings(index=kind, distance="tangent"),
         )
         found, seconds = timed(partial(Index(store, [tier]).search, queries, Request(1)), repeat=2)
         recall = (found.distances[::10] <= truth.distances * (1 + 1e-4)).mean()

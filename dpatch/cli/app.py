@@ -1,5 +1,7 @@
 """The commands, and the one place where a failure becomes a line of text and an exit code."""
 
+import atexit
+import gc
 import sys
 import warnings
 from typing import Annotated, Any
@@ -60,6 +62,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def main() -> None:
+    # Python would look through all of Numba's and Dask's objects for garbage, only to end.
+    atexit.register(gc.freeze)
     warnings.showwarning = _show_warning
     warnings.simplefilter("always", DpatchWarning)
     try:

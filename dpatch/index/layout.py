@@ -8,7 +8,7 @@ import numpy as np
 from dpatch.clustering import lbg
 from dpatch.kernels.blocks import ID, LABEL, Cells, pack
 from dpatch.kernels.centres import nearest
-from dpatch.kernels.scores import Probes, Queries
+from dpatch.kernels.scores import Queries
 from dpatch.kernels.simd_bytes import MOST_DIMENSIONS
 
 # Shards are planned this full, so that few overflow when the regions' true sizes are known.
@@ -102,16 +102,30 @@ def cut_cells(
     return Cut(pack(ordered, tags[order], sizes), centres, radii, np.array(homes, np.int64))
 
 
-def cells_within(queries: Queries, bounds: np.ndarray, centres: np.ndarray, radii: np.ndarray) -> Probes:
-    """The cells that may hold a vector within each query's squared distance, by the triangle inequality."""
+def cells_within(queries: Queries, bounds: np.ndarray, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """(queries, cells): which may hold a vector within a query's squared distance, by the triangle inequality."""
     rows, points = queries.rows.astype(np.float64), centres.astype(np.float64)
-    squared = (
-        (points**2).sum(axis=1) - 2 * rows[:, 0] @ points.T + (rows[:, 0] ** 2).sum(axis=1, keepdims=True)
-    )
+    squared = _squared_distances(rows[:, 0], points)
     for tangent in rows.transpose(1, 0, 2)[1:]:
         squared -= (tangent @ points.T - (tangent * rows[:, 0]).sum(axis=1, keepdims=True)) ** 2
-    near = squared <= 1.001 * (np.sqrt(bounds)[:, None] + radii) ** 2
-    return Probes.of(near.sum(axis=1), np.nonzero(near)[1])
+    return squared <= 1.001 * (np.sqrt(bounds)[:, None] + radii) ** 2
+
+
+def regions_within(
+    vectors: np.ndarray, bounds: np.ndarray, own: np.ndarray, regions: np.ndarray
+) -> np.ndarray:
+    """(vectors, regions): which may hold a vector within a squared Euclidean distance.
+
+    A region lies beyond the plane halfway between its centre and any other, such as a vector's `own` (n, D).
+    """
+    vectors, own, regions = (part.astype(np.float64) for part in (vectors, own, regions))
+    squared, apart = _squared_distances(vectors, regions), np.sqrt(np.abs(_squared_distances(own, regions)))
+    past_plane = 0.999 * squared - np.square(vectors - own).sum(axis=1, keepdims=True)
+    return past_plane <= 2.002 * apart * np.sqrt(np.minimum(bounds, 1e38))[:, None]
+
+
+def _squared_distances(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return (points**2).sum(axis=1) - 2 * rows @ points.T + (rows**2).sum(axis=1, keepdims=True)
 
 
 def flat_cells(vectors: np.ndarray, tags: np.ndarray) -> Cells:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dpatch.index.graph import DEGREE
 from dpatch.index.walk import Graph, walk
-from dpatch.kernels.blocks import GROUP, ID, Cells, aligned, fill
+from dpatch.kernels.blocks import Cells, aligned, fill
 from dpatch.kernels.byte_scan import byte_scan
 from dpatch.kernels.codes import Codes, padded
 from dpatch.kernels.jit import plain
@@ -43,12 +43,12 @@ class Shard:
         starts: np.ndarray,
         dimensions: int,
         fetch: Fetch,
-        removed: np.ndarray,
+        retag: Callable[[np.ndarray], None],
         *,
         has_graph: bool,
         coded: bool,
     ) -> None:
-        """`starts` gives each cell's first slot. Vectors of the `removed` groups are never found.
+        """`starts` gives each cell's first slot. `retag` may change tags as they come; an id of −1 hides a vector.
 
         A `coded` shard scans in bytes, and so takes no queries with tangents.
         """
@@ -70,7 +70,7 @@ class Shard:
         )
         self.nbytes = sum({id(part): part.nbytes for part in (*self.cells, *self.graph)}.values())
         self._pages = np.zeros(-(-slots // PAGE), np.bool_)
-        self._fetch, self._removed, self._lock = fetch, removed, threading.Lock()
+        self._fetch, self._retag, self._lock = fetch, retag, threading.Lock()
 
     def search(self, queries: Queries, probes: Probes | None, how: Search) -> tuple[Neighbours, int]:
         """Scan the probed cells, or all, and walk on. Also counts the work, in scanned vectors."""
@@ -90,7 +90,7 @@ class Shard:
             waiting = np.arange(len(queries.rows))
             while len(waiting):
                 waiting, wanted, measured = walk(
-                    cells.tags, self.graph, queries, waiting, probes, found, how.width, how.per_class
+                    cells.tags, self.graph, queries, waiting, probes, found, how.width
                 )
                 self._load(wanted)
                 work += walk_cost * measured
@@ -120,8 +120,7 @@ class Shard:
     def _place(self, start: int, stop: int, stored: Mapping[str, np.ndarray]) -> None:
         vectors, tags = plain(stored["vectors"]), self.cells.tags[start:stop]
         tags[:] = stored["tags"]
-        if len(self._removed):
-            tags[np.isin(tags[:, GROUP], self._removed), ID] = -1
+        self._retag(tags)
         if isinstance(self.cells, Cells):
             fill(self.cells.blocks[start // LANES : stop // LANES], vectors, tags)
         if len(self.graph.vectors):

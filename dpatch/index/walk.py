@@ -7,7 +7,7 @@ import numpy as np
 from dpatch.kernels.blocks import GROUP, ID
 from dpatch.kernels.jit import inner
 from dpatch.kernels.scores import Probes, Queries, distance_from
-from dpatch.kernels.shortlist import Shortlist, offer, place_to_win
+from dpatch.kernels.shortlist import Shortlist, offer
 from dpatch.kernels.simd import LANES, prefetch
 
 
@@ -37,7 +37,6 @@ def walk(
     probes: Probes,
     found: Shortlist,
     width: int,
-    per_class: bool,
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """Improve `found` for the queries `which`, following the neighbours of the `width` best vectors.
 
@@ -52,9 +51,9 @@ def walk(
         np.empty(graph.vectors.shape[1], np.float32),
         np.zeros(len(graph.loaded), np.bool_),
         np.zeros(len(which), np.bool_),
-        Shortlist.empty(1, found.slots.shape[1]),
+        Shortlist.empty(1, found.slots.shape[1], found.labels.size > 0),
     )
-    measured = _walk_all(tags, graph, queries, which, probes, found, per_class, walker)
+    measured = _walk_all(tags, graph, queries, which, probes, found, walker)
     return which[walker.stuck], np.flatnonzero(walker.wanted), measured
 
 
@@ -62,6 +61,8 @@ def walk(
 def _copy(source: Shortlist, row: int, target: Shortlist, place: int) -> None:
     for j in range(source.slots.shape[1]):
         target.distances[place, j], target.slots[place, j] = source.distances[row, j], source.slots[row, j]
+    for j in range(source.labels.shape[1]):
+        target.labels[place, j] = source.labels[row, j]
 
 
 @inner
@@ -72,7 +73,6 @@ def _walk_all(
     which: np.ndarray,
     probes: Probes,
     found: Shortlist,
-    per_class: bool,
     walker: _Walker,
 ) -> int:
     total, only, beam = 0, np.int64(0), walker.beam
@@ -87,7 +87,7 @@ def _walk_all(
             beam.distances[0, j] = found.distances[q, j] if seeded else np.inf
             beam.slots[0, j] = found.slots[q, j] if seeded else -1
         _copy(found, q, walker.kept, only)
-        measured = _walk_one(tags, graph, queries, q, mark, found, per_class, walker)
+        measured = _walk_one(tags, graph, queries, q, mark, found, walker)
         if measured < 0:
             walker.stuck[n] = True
             _copy(walker.kept, only, found, q)
@@ -104,7 +104,6 @@ def _walk_one(
     q: int,
     mark: int,
     found: Shortlist,
-    per_class: bool,
     walker: _Walker,
 ) -> int:
     beam, measured, j = walker.beam, 0, 0
@@ -139,6 +138,6 @@ def _walk_one(
             if distance > beam.distances[0, width - 1] and distance > found.distances[q, -1]:
                 continue
             if tags[slot, ID] >= 0 and (queries.skip[q] < 0 or tags[slot, GROUP] != queries.skip[q]):
-                offer(beam, np.int64(0), width - 1, distance, slot, tags)
-                offer(found, q, place_to_win(found, q, tags, slot, per_class), distance, slot, tags)
+                offer(beam, np.int64(0), distance, slot, tags)
+                offer(found, q, distance, slot, tags)
     return measured

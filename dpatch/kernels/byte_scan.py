@@ -113,7 +113,7 @@ def _scan_cells(
         if firsts[cell] == lasts[cell]:
             continue
         start, stop = codes.starts[cell], codes.starts[cell + 1]
-        runs = cut_runs(sieve, start, stop)
+        cut_runs(sieve, start, stop)
         for at in range(firsts[cell], lasts[cell], _PARTY):
             end = min(at + _PARTY, lasts[cell])
             own = members[at:end]
@@ -124,11 +124,9 @@ def _scan_cells(
                     prefetch(rows, q, d)
             _score(codes, cell, party, used, most_slack, sieve.scores)
             for i in range(used):
-                top, gauge = (
-                    span_max(party.tops, i, 0, LANES),
-                    Gauge(gauges[0, i], gauges[1, i], gauges[2, i]),
-                )
-                waiting = sift(sieve, waiting, start, runs, own[party.near[i]], i, top, gauge)
+                top = span_max(party.tops, i, 0, LANES)
+                gauge = Gauge(gauges[0, i], gauges[1, i], gauges[2, i])
+                waiting = sift(sieve, waiting, start, stop - start, own[party.near[i]], i, top, gauge)
     return waiting
 
 

@@ -27,7 +27,6 @@ class Centres:
     def __init__(self, centres: np.ndarray) -> None:
         centres = plain(centres)
         self._flat, self._codes = pack(centres), None
-        self.nbytes = 3 * self._flat.blocks.nbytes
         if len(centres) < _MANY or centres.shape[1] > MOST_DIMENSIONS:
             return
         hubs = centres[::_HUB]

@@ -28,7 +28,7 @@ def choose(centres: Cells, queries: Queries, among: Probes, effort: float) -> Pr
 def choose_of_all(centres: Cells, queries: Queries, effort: float) -> Probes:
     """For centres that lie in one cell."""
     count = len(queries.rows)
-    return choose(centres, queries, Probes(np.arange(count + 1), np.zeros(count, np.int32)), effort)
+    return choose(centres, queries, Probes(np.arange(count + 1), np.zeros(count, np.uint32)), effort)
 
 
 @inner
@@ -60,7 +60,7 @@ def _keep(
 ) -> tuple[np.ndarray, np.ndarray]:
     most = int(effort / _TOLL + 1e-6)
     offsets = np.zeros(len(own) + 1, np.int64)
-    kept = np.empty(min(len(own) * most, scores.shape[1]), np.int32)
+    kept = np.empty(min(len(own) * most, scores.shape[1]), np.uint32)
     factors = (effort / _TOLL) ** (0.5 ** np.arange(1, _HALVINGS + 1))
     used = 0
     for q in range(len(own)):
@@ -73,16 +73,18 @@ def _keep(
             count = count_at_least(scores, 0, first, last, np.float32(top - half * (dearer - _TOLL)))
             price = dearer if count * dearer <= effort else price
         floor = np.float32(max(top - half * (price - _TOLL), VACANT / 4))
+        best = start = used
         for probe in range(among.offsets[q], among.offsets[q + 1]):
             shift = starts[among.cells[probe]] - places[probe]
             for base in range(places[probe], places[probe + 1], STRETCH):
                 passed = lanes_at_least(scores, 0, base, places[probe + 1], floor)
-                while passed and used - offsets[q] < most:
+                while passed and used - start < most:
                     place = base + lowest_bit(passed)
                     passed &= passed - 1
-                    kept[used] = place + shift
-                    if scores[0, place] == top:
-                        kept[used], kept[offsets[q]] = kept[offsets[q]], kept[used]
+                    kept[np.uint64(used)] = place + shift
+                    best = used if scores[0, np.uint64(place)] == top else best
                     used += 1
+        if used > start:
+            kept[start], kept[best] = kept[best], kept[start]
         offsets[q + 1] = used
     return offsets, kept[:used]

@@ -40,21 +40,13 @@ def _scan_cells(
         if firsts[cell] == lasts[cell]:
             continue
         start, stop = cells.starts[cell], cells.starts[cell + 1]
-        runs = cut_runs(sieve, start, stop)
+        cut_runs(sieve, start, stop)
         for at in range(firsts[cell], lasts[cell], TILE_ROWS):
             used = min(TILE_ROWS, lasts[cell] - at)
             score_tile(cells, cell, members, at, used, scorer)
             for i in range(used):
                 q, row = members[at + i], np.uint64(i * scorer.own.shape[1])
                 top = span_max(scorer.scores, row, 0, stop - start)
-                waiting = sift(
-                    sieve,
-                    waiting,
-                    start,
-                    runs,
-                    q,
-                    row,
-                    top,
-                    Gauge(scorer.own[q, 0], np.float32(0), np.float32(0)),
-                )
+                gauge = Gauge(scorer.own[q, 0], np.float32(0), np.float32(0))
+                waiting = sift(sieve, waiting, start, stop - start, q, row, top, gauge)
     return waiting

@@ -37,11 +37,11 @@ class Probes(NamedTuple):
     """Query q looks at the cells `cells[offsets[q]:offsets[q + 1]]`, of which the first is its best guess."""
 
     offsets: np.ndarray  # (n + 1,) int64
-    cells: np.ndarray  # int32
+    cells: np.ndarray  # uint32, since Numba checks a signed index for counting from the end
 
     @staticmethod
     def of(counts: np.ndarray, cells: np.ndarray) -> "Probes":
-        return Probes(np.append(0, np.cumsum(counts, dtype=np.int64)), plain(cells, np.int32))
+        return Probes(np.append(0, np.cumsum(counts, dtype=np.int64)), plain(cells, np.uint32))
 
     def take(self, start: int, stop: int) -> "Probes":
         offsets = self.offsets[start : stop + 1]
@@ -147,14 +147,21 @@ def by_cell(probes: Probes, first: int, last: int, cells: int) -> tuple[np.ndarr
     """Probes first..last of each query, sorted by cell: offsets per cell, the queries, the probes' numbers."""
     offsets = np.zeros(cells + 2, np.int64)
     for q in range(len(probes.offsets) - 1):
-        for j in range(probes.offsets[q] + first, min(probes.offsets[q] + last, probes.offsets[q + 1])):
+        for j in _numbers(probes, q, first, last):
             offsets[probes.cells[j] + 2] += 1
     for cell in range(cells):
         offsets[cell + 2] += offsets[cell + 1]
-    members, numbers = np.empty(offsets[cells + 1], np.uint32), np.empty(offsets[cells + 1], np.uint32)
+    members, numbers = np.empty((2, offsets[cells + 1]), np.uint32)
     for q in range(len(probes.offsets) - 1):
-        for j in range(probes.offsets[q] + first, min(probes.offsets[q] + last, probes.offsets[q + 1])):
-            place = offsets[probes.cells[j] + 1]
+        for j in _numbers(probes, q, first, last):
+            cell = probes.cells[j] + 1
+            place = np.uint64(offsets[cell])
             members[place], numbers[place] = q, j
-            offsets[probes.cells[j] + 1] += 1
+            offsets[cell] += 1
     return offsets, members, numbers
+
+
+@inlined
+def _numbers(probes: Probes, q: int, first: int, last: int) -> range:
+    start, stop = probes.offsets[q], probes.offsets[q + 1]
+    return range(np.uint64(min(start + first, stop)), np.uint64(min(start + last, stop)))

@@ -13,10 +13,12 @@ class Shortlist(NamedTuple):
 
     distances: np.ndarray  # (queries, k) float32, squared
     slots: np.ndarray  # (queries, k) int32
+    labels: np.ndarray  # (queries, k) int32 if a label is listed only once, else (queries, 0)
 
     @staticmethod
-    def empty(queries: int, k: int) -> "Shortlist":
-        return Shortlist(np.full((queries, k), np.inf, np.float32), np.full((queries, k), -1, np.int32))
+    def empty(queries: int, k: int, per_class: bool = False) -> "Shortlist":
+        slots, labels = (np.full((queries, width), -1, np.int32) for width in (k, k * per_class))
+        return Shortlist(np.full((queries, k), np.inf, np.float32), slots, labels)
 
 
 class Neighbours(NamedTuple):
@@ -28,7 +30,7 @@ class Neighbours(NamedTuple):
 
     @staticmethod
     def empty(queries: int, k: int) -> "Neighbours":
-        distances, labels = Shortlist.empty(queries, k)
+        distances, labels, _ = Shortlist.empty(queries, k)
         return Neighbours(distances, np.full((queries, k), -1, np.int64), labels)
 
     @staticmethod
@@ -54,30 +56,42 @@ def _look_up(slots: np.ndarray, tags: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 @inlined
-def place_to_win(found: Shortlist, q: int, tags: np.ndarray, slot: int, per_class: bool) -> int:
-    """The place that `slot` must take to be listed: that of its class if it has one, else the last."""
-    last = found.slots.shape[1] - 1
-    if per_class:
-        for j in range(last):
-            held = found.slots[q, j]
-            if held < 0 or tags[held, LABEL] == tags[slot, LABEL]:
-                return j
-    return last
+def place_of(labels: np.ndarray, q: int, label: int) -> np.int32:
+    """The place that a label has on the list of query q; else the first free one, or the last."""
+    place = last = np.int32(labels.shape[1] - 1)
+    for j in range(labels.shape[1]):
+        place = min(place, np.int32(j) if (labels[q, j] == np.int32(label)) | (labels[q, j] < 0) else last)
+    return place
 
 
 @inlined
-def offer(found: Shortlist, q: int, place: int, distance: float, slot: int, tags: np.ndarray) -> None:
-    """List `slot` for query q, in order, if it beats what is at `place`, which then drops out."""
+def offer(found: Shortlist, q: int, distance: float, slot: int, tags: np.ndarray) -> None:
+    """List `slot` for query q, in order, if it beats the last hit, or the one of its label. That one drops out."""
+    distances, slots, labels = found
+    per_class, place, label = labels.shape[1] > 0, distances.shape[1] - 1, 0
+    if distance > distances[q, -1]:
+        return
+    if per_class:
+        label = tags[slot, LABEL]
+        place = place_of(labels, q, label)
     j = place + 1
     while j > 0:
-        rival = found.distances[q, j - 1]
-        if distance > rival or (distance == rival and tags[slot, ID] >= tags[found.slots[q, j - 1], ID]):
+        ahead = np.uint64(j - 1)
+        rival = distances[q, ahead]
+        if distance > rival or (distance == rival and tags[slot, ID] >= tags[slots[q, ahead], ID]):
             break
         if j <= place:
-            found.distances[q, j], found.slots[q, j] = rival, found.slots[q, j - 1]
+            _put(found, q, np.uint64(j), rival, slots[q, ahead], labels[q, ahead] if per_class else 0)
         j -= 1
     if j <= place:
-        found.distances[q, j], found.slots[q, j] = distance, slot
+        _put(found, q, np.uint64(j), distance, slot, label)
+
+
+@inlined
+def _put(found: Shortlist, q: int, place: int, distance: float, slot: int, label: int) -> None:
+    found.distances[q, place], found.slots[q, place] = distance, slot
+    if found.labels.shape[1]:
+        found.labels[q, place] = label
 
 
 @compiled

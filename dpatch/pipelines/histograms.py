@@ -21,7 +21,7 @@ from dpatch.runtime.cache import CACHE, arrays_of, key_of, opened
 from dpatch.runtime.journal import Journal
 from dpatch.runtime.runner import bundles
 from dpatch.settings import Settings
-from dpatch.store.files import Store
+from dpatch.store.files import Store, digest
 from dpatch.store.segments import Ref, write_segment
 
 # Values in one segment, and in what one task reads at a time.
@@ -54,7 +54,9 @@ class Describer:
         return Describer(store, Settings.of(member["settings"]), member["projection"], member["codebook"])
 
     def quantiser(self) -> Quantiser:
-        return Quantiser(arrays_of(self.store, self.codebook)["centres"], self.settings)
+        centres = arrays_of(self.store, self.codebook)["centres"]
+        key = ("quantiser", *key_of(self.store, self.codebook), digest(self.settings.of_stages("histograms")))
+        return CACHE.get(key, partial(Quantiser, centres, self.settings), lambda _: 3 * centres.nbytes)
 
     def each(self, views: Iterable[tuple[list[Plane], np.ndarray] | None]) -> Iterator[np.ndarray]:
         """The histogram of each image's planes and points; zeros for None."""

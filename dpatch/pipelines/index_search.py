@@ -12,13 +12,14 @@ from dpatch.index.graph import DEGREE
 from dpatch.index.layout import is_coded
 from dpatch.index.router import Router
 from dpatch.index.shard import Search, Shard
+from dpatch.kernels.blocks import GROUP, ID
 from dpatch.kernels.scores import Probes, Queries
 from dpatch.kernels.shortlist import Neighbours
 from dpatch.runtime import exchange
 from dpatch.runtime.cache import CACHE, key_of, opened
 from dpatch.runtime.exchange import Column, Inbox, Run
 from dpatch.runtime.jobs import scratch
-from dpatch.runtime.runner import Runner, bundles
+from dpatch.runtime.runner import Runner
 from dpatch.store.files import Store
 from dpatch.store.segments import Ref, Segment
 
@@ -78,6 +79,8 @@ class Index:
     store: Store
     tiers: Sequence[Tier]
     removed: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # groups
+    # For held-out queries: the fold of each group, or −1. A query then matches no group of its own fold.
+    folds: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int8))
 
     @property
     def shards(self) -> list[tuple[Tier, ShardRecord]]:
@@ -113,14 +116,19 @@ class Index:
                 segment["starts"],
                 tier["dimensions"],
                 fetch,
-                self.removed,
+                self._retag,
                 has_graph=tier["graph"],
                 coded=coded,
             )
 
-        return CACHE.get(
-            ("shard", *key_of(self.store, record["rows"]), hash(self.removed.tobytes()), coded), load
-        )
+        view = hash((self.removed.tobytes(), self.folds.tobytes()))
+        return CACHE.get(("shard", *key_of(self.store, record["rows"]), view, coded), load)
+
+    def _retag(self, tags: np.ndarray) -> None:
+        if len(self.removed):
+            tags[np.isin(tags[:, GROUP], self.removed), ID] = -1
+        if len(self.folds):
+            tags[:, GROUP] = self.folds[tags[:, GROUP]]
 
     def visits(self, queries: Queries, request: Request) -> Iterator[tuple[np.ndarray, Probes | None]]:
         """For each shard in turn: the queries that go there, and their cells, or None for all cells."""
@@ -135,6 +143,8 @@ class Index:
         self, tier: Tier, shard: ShardRecord, queries: Queries, probes: Probes | None, request: Request
     ) -> Neighbours:
         how = Search(request.k, request.per_class, tier["tuning"]["width"] if "tuning" in tier else 0)
+        if len(self.folds):
+            queries = Queries.of(queries.rows, self.folds[queries.skip])
         return self.shard(tier, shard, queries).search(queries, probes, how)[0]
 
     def search(self, queries: Queries, request: Request) -> Neighbours:
@@ -255,9 +265,3 @@ def _merge(
     if (found.ids[:, 0 if request.per_class else -1] < 0).any():
         found = index.completed(lookup.load()[0], found, request)
     return lookup.finish(found, context[1])
-
-
-def shard_bundles(tier: Tier) -> list[list[int]]:
-    """The numbers of a tier's shards, in groups that are worth a task each."""
-    counts = [shard["count"] for shard in tier["shards"]]
-    return bundles(range(len(counts)), counts, min(tier["count"] / 4, 2**21))

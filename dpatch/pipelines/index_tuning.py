@@ -12,17 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpatch.index.layout import cells_within
+from dpatch.index.layout import cells_within, regions_within
 from dpatch.index.shard import Search
-from dpatch.kernels.scores import Queries
+from dpatch.kernels.centres import nearest
+from dpatch.kernels.scores import Probes, Queries
 from dpatch.kernels.shortlist import Neighbours
-from dpatch.pipelines.index_search import Index, Tier, Tuning, shard_bundles
+from dpatch.pipelines.index_search import Index, Tier, Tuning
 from dpatch.pipelines.vectors import Vectors
 from dpatch.results import wilson_interval
 from dpatch.runtime.cache import opened
 from dpatch.runtime.runner import Runner, bundles
 
-_QUERIES = 2000
+# More queries leave less doubt, and so a thinner margin. A small index is not worth as many.
+_LEAST_QUERIES, _MOST_QUERIES, _VECTORS_PER_QUERY = 2000, 5000, 200
 _QUERIES_WITH_TANGENTS = 1200
 _GUESSING_EFFORT = 8
 _DEVIATIONS = 2.0
@@ -30,6 +32,7 @@ _SPARE = 0.1  # of the allowed misses, for queries that differ a little from the
 _WIDTHS = (1, 4)
 _LADDERS = ((0.5, 1, 2, 4, 8, 16), (32,), (64, 128), (256, 512), (1024, 2048), (4096, 8192))
 _FINE_STEPS = 7
+_TASK_VECTORS = 2**21
 
 
 class Trial(NamedTuple):
@@ -51,22 +54,39 @@ def _queries(parts: Sequence[Vectors]) -> list[Queries]:
     return [part.queries() for part in parts]
 
 
-def _nearest(numbers: list[int], k: int, shared: tuple[Index, Queries, np.ndarray | None]) -> _Nearest:
-    """With no bounds, a first guess. With the distances of that guess as bounds, the true neighbours."""
-    index, queries, bounds = shared
+def _guess(numbers: list[int], k: int, shared: tuple[Index, Queries]) -> _Nearest:
+    index, queries = shared
     total = Neighbours.empty(len(queries.rows), k)
-    guess = index.router(index.tiers[0]).route(queries, _GUESSING_EFFORT)
+    routes = index.router(index.tiers[0]).route(queries, _GUESSING_EFFORT)
+    for number in numbers:
+        rows, probes = routes.to(number)
+        shard = index.shard(*index.shards[number], queries)
+        total.merge(rows, shard.search(queries.take(rows), probes, Search(k))[0], False)
+    return _Nearest(total)
+
+
+def _truth(numbers: list[int], k: int, shared: tuple[Index, Queries, np.ndarray]) -> _Nearest:
+    """The true neighbours, which lie within the squared distances `bounds`."""
+    index, queries, bounds = shared
+    total, vectors = Neighbours.empty(len(queries.rows), k), queries.rows[:, 0]
+    regions = opened(index.store, index.tiers[0]["router"])["regions"]
+    own = regions[nearest(vectors, regions)[0]]
     for number in numbers:
         tier, record = index.shards[number]
-        rows, probes = guess.to(number)
-        if bounds is not None:
-            segment = opened(index.store, record["rows"])
-            rows, probes = (
-                np.arange(len(bounds)),
-                cells_within(queries, bounds, segment["centres"], segment["radii"]),
-            )
-        shard = index.shard(tier, record, queries)
-        total.merge(rows, shard.search(queries.take(rows), probes, Search(k, sure=True))[0], False)
+        segment = opened(index.store, record["rows"])
+        homes, places = np.unique(segment["homes"], return_inverse=True)
+        near, rows = np.ones((len(vectors), len(homes)), np.bool_), np.arange(len(vectors))
+        if queries.rows.shape[1] == 1:
+            near = regions_within(vectors, bounds, own, regions[homes])
+            rows = np.flatnonzero(near.any(axis=1))
+        visitors = queries.take(rows)
+        near = near[rows][:, places] & cells_within(
+            visitors, bounds[rows], segment["centres"], segment["radii"]
+        )
+        probes = Probes.of(near.sum(axis=1), np.nonzero(near)[1])
+        total.merge(
+            rows, index.shard(tier, record, queries).search(visitors, probes, Search(k, sure=True))[0], False
+        )
     return _Nearest(total)
 
 
@@ -93,16 +113,21 @@ def tune(
     """For an index of one tier, made of `parts`. None if only exact search is sure to reach the recall."""
     tier: Tier = index.tiers[0]
     recall += _SPARE * (1 - recall)
-    sample = [part.thinned(1.05 * _QUERIES / sum(part.count for part in parts), seed + 2) for part in parts]
+    asked = min(max(tier["count"] // _VECTORS_PER_QUERY, _LEAST_QUERIES), _MOST_QUERIES)
+    sample = [part.thinned(1.05 * asked / sum(part.count for part in parts), seed + 2) for part in parts]
     tasks = [
         partial(_queries, group) for group in bundles(sample, [1] * len(sample), max(len(sample) / 16, 1))
     ]
     queries = Queries(*map(np.concatenate, zip(*runner.reduce("sample-queries", tasks), strict=True)))
     live = np.random.default_rng(seed).permutation(np.flatnonzero(~np.isin(queries.skip, index.removed)))
-    queries = queries.take(live[: _QUERIES if queries.rows.shape[1] == 1 else _QUERIES_WITH_TANGENTS])
-    groups = shard_bundles(tier)
-    searches = [partial(_nearest, group, max(ks)) for group in groups]
-    bounds = runner.reduce("search-exactly", searches, (index, queries, None)).found.distances[:, -1]
+    queries = queries.take(live[: asked if queries.rows.shape[1] == 1 else _QUERIES_WITH_TANGENTS])
+    # Each task routes all the queries, so there are no more tasks than threads, unless they would be long.
+    shards = len(tier["shards"])
+    count = min(math.ceil(tier["count"] / _TASK_VECTORS / runner.threads) * runner.threads, shards)
+    groups = [own.tolist() for own in np.array_split(np.arange(shards), count)]
+    searches = [partial(_guess, group, max(ks)) for group in groups]
+    bounds = runner.reduce("search-exactly", searches, (index, queries)).found.distances[:, -1]
+    searches = [partial(_truth, group, max(ks)) for group in groups]
     truth = runner.reduce("search-exactly", searches, (index, queries, bounds)).found.distances
     usable = np.flatnonzero(np.isfinite(truth[:, -1]))
     queries, truth, count = queries.take(usable), truth[usable], len(usable)

@@ -138,21 +138,11 @@ class VotingFit:
         known = self._scores.setdefault((positions.tobytes(), change), {})
         if not known.keys() >= set(widths):
             journal, validation = self._journal, self._validation
-            scores = np.empty((len(positions), len(widths), validation.classes))
-            for fold in np.unique(folds := validation.folds[positions]):
-                index = Index(
-                    journal.store, self._member["tiers"], validation.collection.ids[validation.folds == fold]
-                )
-                images = validation.images(positions[folds == fold], change)
-                scores[folds == fold] = vote(
-                    journal.runner,
-                    index,
-                    self._member,
-                    validation.classes,
-                    images,
-                    self._settings.workdir,
-                    widths,
-                )[0]
+            folds = np.full(validation.collection.ids.max() + 1, -1, np.int8)
+            folds[validation.collection.ids] = validation.folds
+            index = Index(journal.store, self._member["tiers"], folds=folds)
+            images, workdir = validation.images(positions, change), self._settings.workdir
+            scores = vote(journal.runner, index, self._member, validation.classes, images, workdir, widths)[0]
             known.update(zip(widths, scores.transpose(1, 0, 2), strict=True))
         return known
 

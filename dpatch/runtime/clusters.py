@@ -46,7 +46,6 @@ def local_cluster(workers: int, memory: int | None = None) -> Iterator[Any]:
                 protocol="tls://",
                 security=Security.temporary(),
                 dashboard_address="127.0.0.1:8787",
-                worker_dashboard_address="127.0.0.1:0",
                 silence_logs=logging.CRITICAL,
             )
         with cluster, Client(cluster) as client:

@@ -6,6 +6,7 @@ of those attributes.
 """
 
 import contextlib
+import functools
 import json
 import math
 import re
@@ -59,20 +60,25 @@ def _row_bytes(shape: Sequence[int], dtype: Any) -> int:
     return math.prod(shape[1:]) * np.dtype(dtype).itemsize
 
 
-def _array_metadata(name: str, array: np.ndarray) -> bytes:
+@functools.cache
+def _metadata_for(dtype: np.dtype) -> dict[str, Any]:
+    """Zarr's own description of an array of this type. Asking takes a millisecond, so it is asked once."""
     import zarr  # Only writers pay for this import.
 
     files: dict[str, Any] = {}
-    zarr.create_array(
-        files,
-        shape=array.shape,
-        dtype=array.dtype,
-        chunks=tuple(max(side, 1) for side in array.shape),
-        compressors=None,
-        chunk_key_encoding={"name": "default", "separator": "."},
-        dimension_names=[f"{name}_{axis}" for axis in range(array.ndim)],
-    )
-    return files["zarr.json"].to_bytes()
+    keys: Any = {"name": "default", "separator": "."}
+    zarr.create_array(files, shape=(1,), dtype=dtype, compressors=None, chunk_key_encoding=keys)
+    return json.loads(files["zarr.json"].to_bytes())
+
+
+def _array_metadata(name: str, array: np.ndarray) -> bytes:
+    chunk = {"chunk_shape": [max(side, 1) for side in array.shape]}
+    own = {
+        "shape": array.shape,
+        "chunk_grid": {"name": "regular", "configuration": chunk},
+        "dimension_names": [f"{name}_{axis}" for axis in range(array.ndim)],
+    }
+    return as_json(_metadata_for(array.dtype) | own)
 
 
 def write_segment(
