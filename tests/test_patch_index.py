@@ -4,6 +4,9 @@ import pytest
 from distributed import get_task_stream
 
 from dpatch import InputError, PatchIndex, StoreError
+from dpatch.kernels.scores import Queries
+from dpatch.pipelines.context import Store, read_manifest
+from dpatch.pipelines.index_search import Index, Request
 from dpatch.runtime.clusters import local_cluster
 from tests.oracles import photo_patches, recall, squared_distances
 
@@ -64,6 +67,19 @@ def test_sending_queries_to_the_shards_gives_the_same_answer(data, scanning, mon
     monkeypatch.setattr("dpatch.pipelines.index_search._look_up_here", None)
     assert np.array_equal(scanning.search(data[1], 3), expected[0])
     assert np.array_equal(scanning.search_per_class(data[1]), expected[1])
+
+
+@pytest.mark.parametrize("kind", ["exact", "scan"])
+def test_a_held_out_query_matches_nothing_of_its_fold(data, tmp_path, kind):
+    vectors, groups, folds = data[0], np.arange(20_000) // 100, np.arange(200, dtype=np.int8) % 4 - 1
+    PatchIndex.build(vectors, tmp_path / "i.zarr", groups=groups, index=kind, shard_size=8000)
+    store, rows = Store.at(tmp_path / "i.zarr"), np.flatnonzero(folds[groups] >= 0)[::31]
+    index = Index(store, read_manifest(store)["tiers"], folds=folds)
+    found = index.search(Queries.of(vectors[rows], groups[rows]), Request(1))
+    truth, own = squared_distances(vectors[rows], vectors), folds[groups[rows], None]
+    truth[own == folds[groups]] = np.inf
+    assert (folds[groups[found.ids]] != own).all()
+    assert recall(found.distances, truth.min(axis=1, keepdims=True)) >= (1 if kind == "exact" else 0.94)
 
 
 def test_exact_is_exact_across_shards_and_after_reopening(data, tmp_path):

@@ -20,11 +20,8 @@ from dpatch.kernels.simd import LANES
 # Cells are fetched in pages of this many slots.
 PAGE = 64
 
-# Scanned vectors that take as long as one vector reached by a walk.
-_WALK_COST = 24
-
-# How many times as fast the scan is in bytes.
-_BYTE_GAIN = 2
+# Scanned vectors that take as long as one vector reached by a walk: in floats, and in bytes.
+_WALK_COST, _CODED_WALK_COST = 24, 48
 
 # For each range of slots: its `vectors`, its `tags` and, if there is a graph, its `graph`.
 Fetch = Callable[[list[tuple[int, int]]], Iterable[Mapping[str, np.ndarray]]]
@@ -78,7 +75,7 @@ class Shard:
             self._load(np.arange(len(self.graph.loaded)) if probes is None else probes.cells)
         cells, walk_cost = self.cells, _WALK_COST
         if isinstance(cells, Codes):
-            queries, walk_cost = queries._replace(rows=padded(queries.rows)), _WALK_COST * _BYTE_GAIN
+            queries, walk_cost = queries._replace(rows=padded(queries.rows)), _CODED_WALK_COST
             sure = how.sure or probes is None
             found = byte_scan(cells, queries, how.k, probes, per_class=how.per_class, sure=sure)
         else:

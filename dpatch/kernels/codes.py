@@ -53,12 +53,9 @@ class Codes(NamedTuple):
 
 def padded(rows: np.ndarray) -> np.ndarray:
     """With zeros along the last axis, up to a multiple of 8."""
-    missing = -rows.shape[-1] % OCTET
-    return (
-        np.concatenate([rows, np.zeros((*rows.shape[:-1], missing), rows.dtype)], axis=-1)
-        if missing
-        else rows
-    )
+    if missing := -rows.shape[-1] % OCTET:
+        return np.concatenate([rows, np.zeros((*rows.shape[:-1], missing), rows.dtype)], axis=-1)
+    return rows
 
 
 @inlined

@@ -5,7 +5,7 @@ keeps its k lowest ceilings, and a vector whose floor lies under those is measur
 It waits for that in a queue, so that it can be fetched ahead. No list depends on when the queue is settled.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -160,7 +160,7 @@ def _sift_classes(
 def _reached_by(k: int, scores: np.ndarray, row: int, size: int, lowest: float, top: float) -> float:
     """A score that k of the row reach, and not many more. They are known to reach `lowest`."""
     for _ in range(4):
-        middle = (lowest + top) / np.float32(2)
+        middle: Any = (lowest + top) / np.float32(2)
         enough = count_at_least(scores, row, 0, size, middle) >= k
         lowest, top = middle if enough else lowest, top if enough else middle
     return lowest

@@ -66,13 +66,16 @@ class _Register:
         """From words to 16-bit sums."""
         builder = self._builder
         if self._pairs:
-            as_bytes = (
-                builder.bitcast(own, ir.VectorType(_INT8, 4 * self.count)) for own in (unsigned, signed)
+            kind = ir.VectorType(_INT8, 4 * self.count)
+            return call(
+                builder,
+                self._pairs,
+                self.sums,
+                builder.bitcast(unsigned, kind),
+                builder.bitcast(signed, kind),
             )
-            return call(builder, self._pairs, self.sums, *as_bytes)
-        ours, theirs = (
-            self._split(builder.bitcast(own, self.sums), own is signed) for own in (unsigned, signed)
-        )
+        ours = self._split(builder.bitcast(unsigned, self.sums), False)
+        theirs = self._split(builder.bitcast(signed, self.sums), True)
         return builder.add(*map(builder.mul, ours, theirs))
 
     def totals(self, sums: Any) -> Any:
@@ -128,9 +131,8 @@ def _tile(height: int) -> Any:
                 for source, own in zip(sources, sums, strict=True):
                     word = splat(builder, builder.load(builder.gep(source, [w.index])), width)
                     for column, total in zip(columns, own, strict=True):
-                        builder.store(
-                            builder.add(builder.load(total), register.pair_products(word, column)), total
-                        )
+                        products = register.pair_products(word, column)
+                        builder.store(builder.add(builder.load(total), products), total)
             biases = line(register.floats, builder.add(depth, INT(1)))
             for place, own, target, best in zip(places, sums, targets, bests, strict=True):
                 gain = splat(builder, builder.load(builder.gep(gains.data, [place])), width)
@@ -154,6 +156,10 @@ full_byte_tile = _tile(BYTE_ROWS)
 short_byte_tile = _tile(1)
 
 
+def _octets(builder: Any, matrix: Any) -> Any:
+    return cgutils.for_range_slice(builder, INT(0), builder.extract_value(matrix.shape, 1), INT(OCTET))
+
+
 @intrinsic
 def subtract(_: Any, rows: Any, row: Any, centres: Any, cell: Any, out: Any, place: Any) -> Any:
     """out[place] = rows[row] − centres[cell]. Returns its squared length, and that of its longest pair."""
@@ -163,10 +169,7 @@ def subtract(_: Any, rows: Any, row: Any, centres: Any, cell: Any, out: Any, pla
         rows, row, centres, cell, out, place = unpacked(context, builder, signature, arguments)
         ours, theirs, target = (row_of(builder, *own) for own in ((rows, row), (centres, cell), (out, place)))
         total, most = (cgutils.alloca_once_value(builder, _OCTET([0.0] * OCTET)) for _ in range(2))
-        with cgutils.for_range_slice(builder, INT(0), builder.extract_value(out.shape, 1), INT(OCTET)) as (
-            d,
-            _,
-        ):
+        with _octets(builder, out) as (d, _):
             gap = builder.fsub(load(builder, _OCTET, ours, d), load(builder, _OCTET, theirs, d))
             store(builder, gap, target, d)
             squares = builder.fmul(gap, gap)
@@ -190,10 +193,7 @@ def round_to_bytes(_: Any, rows: Any, row: Any, scale: Any, words: Any, place: A
         rows, row, scale, words, place = unpacked(context, builder, signature, arguments)
         source, target = row_of(builder, rows, row), row_of(builder, words, place)
         totals = [cgutils.alloca_once_value(builder, _OCTET([0.0] * OCTET)) for _ in range(2)]
-        with cgutils.for_range_slice(builder, INT(0), builder.extract_value(rows.shape, 1), INT(OCTET)) as (
-            d,
-            _,
-        ):
+        with _octets(builder, rows) as (d, _):
             values = builder.fmul(load(builder, _OCTET, source, d), splat(builder, scale, OCTET))
             whole = builder.fptosi(
                 builder.fadd(values, _OCTET([REACH + 0.5] * OCTET)), ir.VectorType(INT32, OCTET)

@@ -8,29 +8,19 @@ import pytest
 
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.images import decode, files, list_images
+from tests.clusters import s3_server
 from tests.images.samples import PNG
 
 s3fs = pytest.importorskip("s3fs")
-moto_server = pytest.importorskip("moto.server")
+pytest.importorskip("moto.server")
 
 
 @pytest.fixture(scope="module")
 def s3() -> Iterator[Any]:
-    server = moto_server.ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    options = {
-        "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-        "key": "testing",
-        "secret": "testing",
-        "client_kwargs": {"region_name": "eu-west-1"},
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setitem(fsspec.config.conf, "s3", options)
+    with s3_server():
         system = fsspec.filesystem("s3")
         system.mkdir("pictures")
         yield system
-    server.stop()
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from dpatch.index.graph import neighbour_graph
-from dpatch.index.layout import CELL_CAP, Layout, cells_within, cut_cells, group_regions
+from dpatch.index.layout import CELL_CAP, Layout, cells_within, cut_cells, group_regions, regions_within
 from dpatch.index.shard import Search, Shard
-from dpatch.kernels.blocks import GROUP, ID, numbered, pack, unpack
+from dpatch.kernels.blocks import GROUP, ID, LABEL, numbered, pack, unpack
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Probes, Queries
 from tests.oracles import photo_patches, recall, squared_distances, with_tangents
@@ -21,7 +21,7 @@ class Built:
         self.arrays["graph"] = neighbour_graph(self.cut.cells, 0)
         self.probes = Probes.of(np.full(400, 2), scan(pack(self.cut.centres), self.queries, 2).slots.ravel())
 
-    def shard(self, removed=(), read=None):
+    def shard(self, removed=(), read=None, coded=None):
         def fetch(ranges):
             if read is not None:
                 read.extend(ranges)
@@ -29,12 +29,22 @@ class Built:
                 {name: array[start:stop] for name, array in self.arrays.items()} for start, stop in ranges
             ]
 
-        return Shard(self.cut.cells.starts, 36, True, fetch, np.array(removed))
+        def retag(tags):
+            tags[np.isin(tags[:, GROUP], removed), ID] = -1
+
+        coded = self.coded if coded is None else coded
+        return Shard(self.cut.cells.starts, 36, fetch, retag, has_graph=True, coded=coded)
 
 
 @pytest.fixture(scope="module")
-def built():
+def arrays():
     return Built()
+
+
+@pytest.fixture(params=["floats", "bytes"])
+def built(arrays, request):
+    arrays.coded = request.param == "bytes"
+    return arrays
 
 
 def test_walking_the_graph_raises_recall_at_a_fixed_number_of_probes(built):
@@ -64,14 +74,14 @@ def test_one_query_reads_little_and_gets_the_answer_of_the_batch(built):
         assert sum(stop - start for start, stop in read) < 6000 / 2
 
 
-def test_copies_of_a_vector_have_neighbours_other_than_each_other(built):
-    ids = built.cut.cells.tags[:, ID]
-    neighbours = built.arrays["graph"][(ids >= 0) & (ids < 500)]
+def test_copies_of_a_vector_have_neighbours_other_than_each_other(arrays):
+    ids = arrays.cut.cells.tags[:, ID]
+    neighbours = arrays.arrays["graph"][(ids >= 0) & (ids < 500)]
     assert (ids[neighbours[neighbours >= 0]] >= 500).all() and (neighbours >= 0).any(axis=1).all()
 
 
-def test_cells_are_capped_even_when_vectors_are_equal(built):
-    cells = built.cut.cells
+def test_cells_are_capped_even_when_vectors_are_equal(arrays):
+    cells = arrays.cut.cells
     assert np.add.reduceat(cells.tags[:, ID] >= 0, cells.starts[:-1]).max() <= CELL_CAP * 40
     assert np.array_equal(np.sort(cells.tags[cells.tags[:, ID] >= 0, ID]), np.arange(6000))
 
@@ -87,9 +97,32 @@ def test_layouts_grow_gently():
 
 
 @pytest.mark.parametrize("tangents", [0, 3])
-def test_cells_within_a_bound_hold_the_true_neighbours(built, tangents):
-    queries = Queries.of(with_tangents(built.queries.rows[:60, 0], tangents, np.random.default_rng(0)))
-    exact = built.shard().search(queries, None, Search(4))[0]
-    probes = cells_within(queries, exact.distances[:, -1], built.cut.centres, built.cut.radii)
-    assert np.array_equal(built.shard().search(queries, probes, Search(4))[0].ids, exact.ids)
-    assert len(probes.cells) < 60 * len(built.cut.centres)
+def test_cells_within_a_bound_hold_the_true_neighbours(arrays, tangents):
+    queries = Queries.of(with_tangents(arrays.queries.rows[:60, 0], tangents, np.random.default_rng(0)))
+    shard = arrays.shard(coded=not tangents)
+    exact = shard.search(queries, None, Search(4))[0]
+    near = cells_within(queries, exact.distances[:, -1], arrays.cut.centres, arrays.cut.radii)
+    probes = Probes.of(near.sum(axis=1), np.nonzero(near)[1])
+    assert np.array_equal(shard.search(queries, probes, Search(4, sure=True))[0].ids, exact.ids)
+    assert not near.all()
+
+
+def test_regions_within_a_bound_hold_every_vector_that_is():
+    vectors, queries, regions = photo_patches(3000, 0), photo_patches(200, 1), photo_patches(40, 2)
+    truth, homes = squared_distances(queries, vectors), squared_distances(vectors, regions).argmin(axis=1)
+    bounds, own = np.sort(truth, axis=1)[:, 9], regions[squared_distances(queries, regions).argmin(axis=1)]
+    near = regions_within(queries, bounds, own, regions)
+    assert near[:, homes][truth <= bounds[:, None]].all() and near.mean() < 0.5
+    assert regions_within(queries, np.full(200, np.inf), own, regions).all()
+
+
+def test_a_walk_lists_each_class_once(built):
+    tags = built.arrays["tags"].copy()
+    tags[:, LABEL] = tags[:, ID] % 5
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(built.arrays, "tags", tags)
+        scanned, walked = (
+            built.shard().search(built.queries, built.probes, Search(5, True, width))[0] for width in (0, 8)
+        )
+    assert all(len(set(labels[labels >= 0])) == (labels >= 0).sum() for labels in walked.labels)
+    assert (walked.distances <= scanned.distances).all() and (walked.distances < scanned.distances).any()

@@ -1,15 +1,13 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dpatch.kernels.blocks import GROUP, LABEL, Linear, numbered, pack, unpack
+from dpatch.kernels.byte_scan import byte_scan
 from dpatch.kernels.centres import nearest
 from dpatch.kernels.choose import choose
+from dpatch.kernels.codes import Codes
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Probes, Queries
 from dpatch.kernels.shortlist import Neighbours
@@ -18,18 +16,26 @@ from tests.oracles import squared_distances, with_tangents
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 
 
-def search(vectors, queries, k, tags=None, skip=None, **options):
+def in_bytes(cells, *arguments, **options):
+    return byte_scan(Codes.of(cells), *arguments, **options)
+
+
+either = pytest.mark.parametrize("how", [scan, in_bytes])
+
+
+def search(vectors, queries, k, tags=None, skip=None, how=scan, **options):
     cells = pack(vectors, tags)
-    return Neighbours.of(scan(cells, Queries.of(queries, skip), k, **options), cells.tags)
+    return Neighbours.of(how(cells, Queries.of(queries, skip), k, **options), cells.tags)
 
 
+@either
 @quick
 @given(st.integers(1, 1200), st.integers(1, 20), st.integers(1, 70), st.integers(1, 9), st.integers(0, 99))
-def test_equals_a_stable_sort_for_any_shape(count, asked, dimensions, k, seed):
+def test_equals_a_stable_sort_for_any_shape(how, count, asked, dimensions, k, seed):
     # Small whole numbers make every distance exact, and many of them equal.
     rng = np.random.default_rng(seed)
     vectors, queries = rng.integers(-2, 3, (count, dimensions)), rng.integers(-2, 3, (asked, dimensions))
-    truth, found = squared_distances(queries, vectors), search(vectors, queries, k)
+    truth, found = squared_distances(queries, vectors), search(vectors, queries, k, how=how)
     order = np.argsort(truth, axis=1, kind="stable")[:, :k]
     assert np.array_equal(found.ids[:, :count], order)
     assert np.array_equal(found.distances[:, :count], np.take_along_axis(truth, order, axis=1))
@@ -57,29 +63,34 @@ def test_tangent_distance_is_the_least_over_the_span(tangents, dimensions, seed)
     np.testing.assert_allclose(search(vectors, queries, 3).distances, truth, rtol=1e-4, atol=2e-5)
 
 
+@either
 @quick
-@given(st.integers(1, 12), st.integers(1, 12), st.booleans(), st.integers(0, 99))
-def test_per_class_lists_the_nearest_classes(classes, k, by_label, seed):
+@given(st.sampled_from([1, 2, 5, 12, 90, 400]), st.integers(1, 12), st.booleans(), st.integers(0, 99))
+def test_per_class_lists_the_nearest_classes(how, classes, k, by_label, seed):
     rng = np.random.default_rng(seed)
     vectors, queries, tags = rng.integers(-9, 9, (600, 5)), rng.integers(-9, 9, (15, 5)), numbered(600)
     labels = rng.permutation(600) % classes
     tags[:, LABEL] = labels = np.sort(labels) if by_label else labels
-    found = search(vectors, queries, k, tags, per_class=True)
+    found = search(vectors, queries, k, tags, how=how, per_class=True)
     for ids, truth in zip(found.ids, squared_distances(queries, vectors), strict=True):
         order = np.argsort(truth, kind="stable")
         firsts = order[np.sort(np.unique(labels[order], return_index=True)[1])]
         assert ids[:classes].tolist() == firsts[:k].tolist()
 
 
-def test_a_query_never_matches_the_group_that_it_skips():
+@either
+def test_a_query_never_matches_the_group_that_it_skips(how):
     vectors, tags = np.random.default_rng(0).standard_normal((300, 7)).astype(np.float32), numbered(300)
     tags[:, GROUP] = np.arange(300) // 10
     truth = squared_distances(vectors, vectors)
     truth[tags[:, GROUP, None] == tags[:, GROUP]] = np.inf
-    assert np.array_equal(search(vectors, vectors, 1, tags, tags[:, GROUP]).ids[:, 0], truth.argmin(axis=1))
+    assert np.array_equal(
+        search(vectors, vectors, 1, tags, tags[:, GROUP], how).ids[:, 0], truth.argmin(axis=1)
+    )
 
 
-def test_only_probed_cells_are_searched():
+@either
+def test_only_probed_cells_are_searched(how):
     rng = np.random.default_rng(0)
     vectors, queries, sizes = (
         rng.integers(-9, 9, (200, 4)),
@@ -88,7 +99,7 @@ def test_only_probed_cells_are_searched():
     )
     cells, probed = pack(vectors, sizes=sizes), np.array([rng.permutation(4)[:2] for _ in queries])
     found = Neighbours.of(
-        scan(cells, Queries.of(queries), 1, Probes.of(np.full(30, 2), probed.ravel())), cells.tags
+        how(cells, Queries.of(queries), 1, Probes.of(np.full(30, 2), probed.ravel())), cells.tags
     )
     inside = (np.repeat(np.arange(4), sizes) == probed[:, :, None]).any(axis=1)
     assert np.array_equal(
@@ -136,19 +147,3 @@ def test_unpack_undoes_pack():
     vectors = np.random.default_rng(0).standard_normal((40, 3)).astype(np.float32)
     cells = pack(vectors, sizes=np.array([17, 23]))
     assert np.array_equal(unpack(cells.blocks)[cells.tags[:, 0] >= 0], vectors)
-
-
-def test_is_right_on_a_cpu_without_wide_vectors(tmp_path):
-    script = """
-import numpy as np
-from dpatch.kernels.centres import nearest
-x = np.random.default_rng(0).standard_normal((333, 19)).astype("f4")
-print((nearest(x[:50], x[50:])[0] == ((x[:50, None] - x[50:]) ** 2).sum(2).argmin(1)).all())
-"""
-    generic = os.environ | {
-        "NUMBA_CPU_NAME": "generic",
-        "NUMBA_CPU_FEATURES": "",
-        "NUMBA_CACHE_DIR": str(tmp_path),
-    }
-    assert subprocess.check_output([sys.executable, "-c", script], env=generic, text=True) == "True\n"
-    assert list(tmp_path.rglob("*.nbc"))

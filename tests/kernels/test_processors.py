@@ -1,0 +1,41 @@
+"""The kernels on other processors than this one. Each case compiles afresh, in a process of its own."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+
+
+def compiled_for(name, features, script, folder):
+    target = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(folder)}
+    return subprocess.check_output([sys.executable, "-c", script], env=os.environ | target, text=True)
+
+
+def test_is_right_without_wide_vectors_and_with_the_taller_tiles_of_avx512(tmp_path):
+    script = """
+import numba, numpy as np
+from llvmlite import binding
+binding.get_host_cpu_features = lambda: {"avx512f": True}
+from dpatch.kernels.centres import nearest
+from dpatch.kernels.simd_bytes import BYTE_ROWS
+x = np.random.default_rng(0).standard_normal((777, 19)).astype("f4")
+print(BYTE_ROWS, (nearest(x[:50], x[50:])[0] == ((x[:50, None] - x[50:]) ** 2).sum(2).argmin(1)).all())
+"""
+    assert compiled_for("generic", "", script, tmp_path) == "8 True\n"
+    assert list(tmp_path.rglob("byte_scan.*.nbc")) and list(tmp_path.rglob("scan.*.nbc"))
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs LLVM's x86 target")
+def test_bytes_compile_to_the_wide_instructions_of_avx512(tmp_path):
+    script = """
+import numba
+from dpatch.kernels.simd_bytes import full_byte_tile
+@numba.njit("(i4[:, ::1], f4[::1], i4[:, :, ::1], f4[:, ::1], f4[:, ::1])")
+def tile(words, gains, blocks, out, tops):
+    full_byte_tile(words, gains, 0, blocks, 0, len(blocks), out, tops)
+print(tile.inspect_asm(tile.signatures[0]))
+"""
+    lines = compiled_for("x86-64-v4", "+avx2,+avx512f,+avx512bw", script, tmp_path).splitlines()
+    assert any("vpmaddubsw" in line and "zmm" in line for line in lines)
