@@ -9,8 +9,10 @@ import tempfile
 import numpy as np
 from common import machine, on_one_core, real_patches, timed
 
-from dpatch.kernels.blocks import numbered
+from dpatch.kernels.blocks import numbered, pack
 from dpatch.kernels.centres import nearest
+from dpatch.kernels.scan import scan
+from dpatch.kernels.scores import Queries
 from dpatch.pipelines.codebook import learn_codebook
 from dpatch.pipelines.context import Store, ThreadRunner
 from dpatch.pipelines.vectors import ArrayVectors
@@ -58,10 +60,12 @@ def main():
     vectors, _, queries = real_patches(sys.argv[1], queries=20_000)
     for count in (512, 4096):
         some = np.ascontiguousarray(vectors[:: len(vectors) // count][:count])
-        ours, theirs = timed(nearest, queries, some, repeat=5)[1], product_speed(queries, some)
+        floats = timed(scan, pack(some), Queries.of(queries), 1, repeat=5)[1]
+        hubs, theirs = timed(nearest, queries, some, repeat=5)[1], product_speed(queries, some)
         flops = 2 * queries.size * count / 1e9
         print(
-            f"20,000 × 40 × {count}: scan {flops / ours:.0f} GFLOP/s, NumPy {flops / theirs:.0f}: {theirs / ours:.0%}"
+            f"20,000 × 40 × {count}: NumPy {flops / theirs:.0f} GFLOP/s; the scan in floats {flops / floats:.0f}, "
+            f"{theirs / floats:.0%} of that; with hubs and bytes {theirs / hubs:.1f} times as fast as NumPy"
         )
     with tempfile.TemporaryDirectory() as folder:
         lbg(vectors[:1000], folder, "compile")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from common import fashion, machine, timed
+from common import dpatch_command, fashion, machine, timed
 from PIL import Image
 
 from dpatch.pipelines.context import Store
@@ -89,9 +89,7 @@ dpatch.load(sys.argv[1]).predict(sys.argv[2])
 print(sum(read))
 """
     read = int(subprocess.check_output([sys.executable, "-c", script, model, image]))
-    seconds = timed(
-        subprocess.check_output, [sys.executable, "-m", "dpatch", "predict", model, image], repeat=2
-    )[1]
+    seconds = timed(dpatch_command, "predict", model, image, repeat=2)[1]
     return {"one image reads": readable_bytes(read), "one image takes, s": round(seconds, 1)}
 
 

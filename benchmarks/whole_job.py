@@ -5,6 +5,7 @@ python benchmarks/whole_job.py DATA [script] [workers] [ingest]
 
 import csv
 import json
+import shutil
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -88,13 +89,17 @@ def plain_script(train, test, lean):
 
 
 def fit_and_evaluate(train, test, model, options=(), run=()):
-    dpatch_command("fit", train, model, "--overwrite", *options, *run)
-    return json.loads(dpatch_command("evaluate", model, test, "--json", *run))["error_rate"]
+    """The error rate and the seconds, with the start-up of both commands."""
+    shutil.rmtree(model, ignore_errors=True)
+    fitting = timed(dpatch_command, "fit", train, model, *options, *run)[1]
+    printed, testing = timed(dpatch_command, "evaluate", model, test, "--json", *run)
+    return json.loads(printed)["error_rate"], fitting + testing
 
 
 def against_script(data, folder):
     train, test = split_of(data, "motorbikes")
-    error, ours = timed(fit_and_evaluate, train, test, folder / "m", ("--preset", "deselaers2005"), repeat=2)
+    for _ in range(2):  # The first run may compile.
+        error, ours = fit_and_evaluate(train, test, folder / "m", ("--preset", "deselaers2005"))
     print(f"dpatch: {ours:.1f} s, error {error:.1%}")
     for name, lean in (("script", False), ("lean script", True)):
         error, theirs = timed(plain_script, train, test, lean)
@@ -104,14 +109,15 @@ def against_script(data, folder):
 
 
 def workers(data, folder):
-    options = ("--preset", "koelsch2004", "--distance", "euclidean")
-    one, two = (
-        timed(fit_and_evaluate, *split_of(data, "caltech"), folder / "w", options, ("--workers", n))[1]
-        for n in (1, 2)
-    )
     image = next((Path(data) / "caltech/test").glob("*/*"))
-    print(f"one worker {one:.0f} s, two {two:.0f} s: {one / two:.2f} times as fast")
-    print(f"one image: {timed(dpatch_command, 'predict', folder / 'w', image, repeat=3)[1]:.2f} s")
+    for patches in (2000, 4000):
+        options = ("--preset", "koelsch2004", "--distance", "euclidean", "--patches", patches)
+        one, two = (
+            fit_and_evaluate(*split_of(data, "caltech"), folder / "w", options, ("--workers", n))[1]
+            for n in (1, 2)
+        )
+        print(f"{patches} patches: one worker {one:.0f} s, two {two:.0f} s: {one / two:.2f} times as fast")
+        print(f"one image: {timed(dpatch_command, 'predict', folder / 'w', image, repeat=3)[1]:.2f} s")
 
 
 def ingest(data, folder):

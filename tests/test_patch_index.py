@@ -79,7 +79,26 @@ def test_a_held_out_query_matches_nothing_of_its_fold(data, tmp_path, kind):
     truth, own = squared_distances(vectors[rows], vectors), folds[groups[rows], None]
     truth[own == folds[groups]] = np.inf
     assert (folds[groups[found.ids]] != own).all()
+    assert not index.search(Queries.of(vectors[-50:]), Request(1)).distances.any()
     assert recall(found.distances, truth.min(axis=1, keepdims=True)) >= (1 if kind == "exact" else 0.94)
+
+
+def test_dimensions_that_round_alike_cost_no_recall(scanning, tmp_path):
+    vectors, queries = np.split(np.random.default_rng(0).standard_normal((23_000, 6)), [20_000])
+    index = PatchIndex.build(
+        vectors.repeat(42, 1), tmp_path / "i", index="scan", recall=0.995, shard_size=8000
+    )
+    truth = 42 * squared_distances(queries, vectors).min(axis=1, keepdims=True)
+    assert index.info()["index"] == "scan" and recall(index.search(queries.repeat(42, 1))[0], truth) >= 0.995
+
+    # A tuning that does not say was not measured with the likely rounding.
+    store = Store.at(tmp_path / "i")
+    tiers = read_manifest(store)["tiers"]
+    assert tiers[0]["tuning"].pop("sure") and not scanning._record["tiers"][0]["tuning"]["sure"]
+    assert (
+        recall(Index(store, tiers).search(Queries.of(queries.repeat(42, 1)), Request(1)).distances, truth)
+        >= 0.995
+    )
 
 
 def test_exact_is_exact_across_shards_and_after_reopening(data, tmp_path):

@@ -119,13 +119,17 @@ def regions_within(
     A region lies beyond the plane halfway between its centre and any other, such as a vector's `own` (n, D).
     """
     vectors, own, regions = (part.astype(np.float64) for part in (vectors, own, regions))
-    squared, apart = _squared_distances(vectors, regions), np.sqrt(np.abs(_squared_distances(own, regions)))
-    past_plane = 0.999 * squared - np.square(vectors - own).sum(axis=1, keepdims=True)
+    apart = np.sqrt(np.maximum(_squared_distances(own, regions), 0))
+    past_plane = 0.999 * _squared_distances(vectors, regions) - np.square(vectors - own).sum(
+        axis=1, keepdims=True
+    )
     return past_plane <= 2.002 * apart * np.sqrt(np.minimum(bounds, 1e38))[:, None]
 
 
 def _squared_distances(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return (points**2).sum(axis=1) - 2 * rows @ points.T + (rows**2).sum(axis=1, keepdims=True)
+    """In float64, and a little low, so that rounding never parts a vector from its copy."""
+    lengths = (points**2).sum(axis=1) + (rows**2).sum(axis=1, keepdims=True)
+    return (1 - 1e-12) * lengths - 2 * rows @ points.T
 
 
 def flat_cells(vectors: np.ndarray, tags: np.ndarray) -> Cells:

@@ -31,7 +31,7 @@ class Search(NamedTuple):
     k: int
     per_class: bool = False
     width: int = 0  # of the walk; 0 for none
-    sure: bool = False  # whether the first pass may never lose a neighbour in a probed cell
+    sure: bool = True  # whether a scan in bytes allows for the worst rounding
 
 
 class Shard:

@@ -17,8 +17,8 @@ from dpatch.kernels.sieve import Gauge, Sieve, cut_runs, settle, sift
 from dpatch.kernels.simd import LANES, prefetch, span_max
 from dpatch.kernels.simd_bytes import BYTE_ROWS, MOST_DIMENSIONS, full_byte_tile, short_byte_tile, subtract
 
-# A slack of this many steps is over twice the usual error, since rounding loses 0.29 steps along any one
-# direction. The nearest vector is lost only if it and a rival are both that far off, in opposite ways.
+# A slack of this many steps is over twice the usual error: where the dimensions round independently, they lose
+# 0.29 steps along any one direction. The nearest vector is lost only if it and a rival are both that far off.
 _LIKELY = 0.65
 
 # Queries that take each step together, so that the processor can overlap them.
@@ -53,14 +53,14 @@ class ByteScan:
     """As `scan`, for queries without tangents, in rounds that may depend on what was found before.
 
     If `sure`, it allows for the worst rounding, and finds just what `scan` finds. Otherwise it allows for
-    the likely rounding, measures far fewer vectors again, and on rare occasions lists the second of a near tie.
+    the likely rounding and measures far fewer vectors again. That suits only data on which it was tried.
     """
 
     def __init__(
         self, codes: Codes, queries: Queries, k: int, *, sure: bool, per_class: bool = False
     ) -> None:
         queries, width = queries._replace(rows=padded(queries.rows)), codes.vectors.shape[1]
-        if queries.rows.shape[1:] != (1, width):
+        if queries.rows.shape[1:] != (1, width) or width > MOST_DIMENSIONS:
             raise ValueError(
                 f"queries have the shape {queries.rows.shape}, the vectors {codes.vectors.shape}"
             )

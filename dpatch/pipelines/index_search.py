@@ -15,6 +15,7 @@ from dpatch.index.shard import Search, Shard
 from dpatch.kernels.blocks import GROUP, ID
 from dpatch.kernels.scores import Probes, Queries
 from dpatch.kernels.shortlist import Neighbours
+from dpatch.kernels.simd_bytes import OCTET
 from dpatch.runtime import exchange
 from dpatch.runtime.cache import CACHE, key_of, opened
 from dpatch.runtime.exchange import Column, Inbox, Run
@@ -36,6 +37,7 @@ class ShardRecord(TypedDict):
 class Tuning(TypedDict):
     efforts: dict[str, float]  # of the router, by k
     width: int
+    sure: NotRequired[bool]  # whether a scan in bytes must allow for the worst rounding; if missing, it must
     recall: float  # these three as measured on sample queries, for k = 1
     probes: float
     visits: float
@@ -55,8 +57,9 @@ class Tier(TypedDict):
 
 def resident_bytes(count: float, dimensions: int, graph: bool) -> int:
     """What a loaded shard of `count` vectors takes at most, with its vacant slots."""
-    second_copy = 4 * dimensions + 4 if graph else 1.2 * dimensions + 8
-    return int(1.07 * count * (4 * dimensions + 24 + second_copy + graph * 4 * DEGREE))
+    in_floats = 4 * dimensions + 4 + graph * 4 * dimensions
+    in_bytes = 4 * (dimensions + -dimensions % OCTET) + dimensions + 11
+    return int(1.07 * count * (max(in_floats, in_bytes * is_coded(dimensions, 0)) + 24 + graph * 4 * DEGREE))
 
 
 def effort_for(tuning: Tuning, k: int) -> float:
@@ -142,9 +145,11 @@ class Index:
     def search_shard(
         self, tier: Tier, shard: ShardRecord, queries: Queries, probes: Probes | None, request: Request
     ) -> Neighbours:
-        how = Search(request.k, request.per_class, tier["tuning"]["width"] if "tuning" in tier else 0)
+        how = Search(request.k, request.per_class)
+        if tuning := tier.get("tuning"):
+            how = how._replace(width=tuning["width"], sure=tuning.get("sure", True))
         if len(self.folds):
-            queries = Queries.of(queries.rows, self.folds[queries.skip])
+            queries = Queries.of(queries.rows, np.where(queries.skip >= 0, self.folds[queries.skip], -1))
         return self.shard(tier, shard, queries).search(queries, probes, how)[0]
 
     def search(self, queries: Queries, request: Request) -> Neighbours:

@@ -2,11 +2,20 @@ import numpy as np
 import pytest
 
 from dpatch.index.graph import neighbour_graph
-from dpatch.index.layout import CELL_CAP, Layout, cells_within, cut_cells, group_regions, regions_within
+from dpatch.index.layout import (
+    CELL_CAP,
+    Layout,
+    cells_within,
+    cut_cells,
+    group_regions,
+    is_coded,
+    regions_within,
+)
 from dpatch.index.shard import Search, Shard
 from dpatch.kernels.blocks import GROUP, ID, LABEL, numbered, pack, unpack
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Probes, Queries
+from dpatch.pipelines.index_search import resident_bytes
 from tests.oracles import photo_patches, recall, squared_distances, with_tangents
 
 
@@ -103,7 +112,7 @@ def test_cells_within_a_bound_hold_the_true_neighbours(arrays, tangents):
     exact = shard.search(queries, None, Search(4))[0]
     near = cells_within(queries, exact.distances[:, -1], arrays.cut.centres, arrays.cut.radii)
     probes = Probes.of(near.sum(axis=1), np.nonzero(near)[1])
-    assert np.array_equal(shard.search(queries, probes, Search(4, sure=True))[0].ids, exact.ids)
+    assert np.array_equal(shard.search(queries, probes, Search(4))[0].ids, exact.ids)
     assert not near.all()
 
 
@@ -114,6 +123,17 @@ def test_regions_within_a_bound_hold_every_vector_that_is():
     near = regions_within(queries, bounds, own, regions)
     assert near[:, homes][truth <= bounds[:, None]].all() and near.mean() < 0.5
     assert regions_within(queries, np.full(200, np.inf), own, regions).all()
+    assert regions_within(regions, np.zeros(40), regions, regions).diagonal().all()
+    assert cells_within(Queries.of(regions), np.zeros(40), regions, np.zeros(40)).diagonal().all()
+
+
+@pytest.mark.parametrize("dimensions", [1, 9, 40, 300])
+@pytest.mark.parametrize("graph", [False, True])
+def test_a_shard_takes_no_more_memory_than_is_set_aside(dimensions, graph):
+    starts = np.arange(0, 4097, 256)
+    forms = {False, is_coded(dimensions, 0)}
+    most = max(Shard(starts, dimensions, None, None, has_graph=graph, coded=own).nbytes for own in forms)
+    assert most <= resident_bytes(4096 / 1.05, dimensions, graph) <= 1.1 * most
 
 
 def test_a_walk_lists_each_class_once(built):

@@ -62,9 +62,10 @@ def test_a_vector_finds_itself_among_close_rivals_in_finer_cells():
     assert not byte_scan(Codes.of(cells), Queries.of(wide), 1, sure=False).distances.any()
 
 
-def test_queries_with_tangents_are_refused():
+@pytest.mark.parametrize("shape", [(2, 3, 8), (2, 1, 300)])
+def test_tangents_and_too_many_dimensions_are_refused(shape):
     with pytest.raises(ValueError, match="shape"):
-        byte_scan(Codes.of(pack(np.ones((5, 8)))), Queries.of(np.ones((2, 3, 8))), 1)
+        byte_scan(Codes.of(pack(np.ones((5, shape[2])))), Queries.of(np.ones(shape)), 1)
 
 
 @pytest.mark.parametrize("data", ["photos", "ties", "copies", "far out", "long"])
