@@ -17,4 +17,3 @@ distributed:
       # By default Dask returns every array to the system, and paying for fresh pages is slow.
       MALLOC_TRIM_THRESHOLD_: 67108864
       MALLOC_MMAP_THRESHOLD_: 8388608
-      NUMBA_NUM_THREADS: 1

@@ -14,7 +14,7 @@ spec:
         - {name: data, persistentVolumeClaim: {claimName: dpatch-data}}
       containers:
         - name: fit
-          image: registry.example.com/dpatch:0.1.0
+          image: registry.example.com/dpatch:0.2.0
           command: [dpatch, fit, /data/train, /data/model.zarr, --scheduler, "tls://dpatch-fit-scheduler:8786",
                     --wait, "600"]
           volumeMounts: &mounts
@@ -30,7 +30,7 @@ spec:
           volumes: *volumes
           containers:
             - name: worker
-              image: registry.example.com/dpatch:0.1.0
+              image: registry.example.com/dpatch:0.2.0
               command: [dask, worker, "tls://dpatch-fit-scheduler:8786", --name, $(DASK_WORKER_NAME),
                         --nthreads, "1", --memory-limit, 4GiB, --dashboard-address, "127.0.0.1:0"]
               resources:
@@ -44,7 +44,7 @@ spec:
           volumes: [*tls]
           containers:
             - name: scheduler
-              image: registry.example.com/dpatch:0.1.0
+              image: registry.example.com/dpatch:0.2.0
               command: [dask, scheduler, --protocol, tls, --host, 0.0.0.0, --port, "8786",
                         --dashboard-address, "127.0.0.1:8787"]
               ports:

@@ -51,7 +51,8 @@ class Router:
         regions = len(self.cells.starts) - 1
         region_effort = 0.3 * effort + 0.5
         scored = regions + min(3 * region_effort / regions, 1) * len(self.cells.tags)
-        step = max(int(_SCORES / scored), 256)
+        # Among many regions, only a larger batch brings several queries to each.
+        step = max(int(_SCORES / scored), min(4 * regions, int(8 * _SCORES / scored)), 256)
         counts, cells = [np.zeros(0, np.int64)], [np.zeros(0, np.uint32)]
         for start in range(0, len(queries.rows), step):
             batch = queries.take(slice(start, start + step))

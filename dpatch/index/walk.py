@@ -6,7 +6,7 @@ import numpy as np
 
 from dpatch.kernels.blocks import GROUP, ID
 from dpatch.kernels.jit import inner
-from dpatch.kernels.scores import Probes, Queries, distance_from
+from dpatch.kernels.scores import Probes, Queries, difference_room, distance_from
 from dpatch.kernels.shortlist import Shortlist, offer
 from dpatch.kernels.simd import LANES, prefetch
 
@@ -48,7 +48,7 @@ def walk(
         np.zeros(len(tags), np.int32),
         np.zeros(len(graph.loaded), np.int32),
         np.empty(graph.neighbours.shape[1], np.int64),
-        np.empty(graph.vectors.shape[1], np.float32),
+        difference_room(graph.vectors.shape[1]),
         np.zeros(len(graph.loaded), np.bool_),
         np.zeros(len(which), np.bool_),
         Shortlist.empty(1, found.slots.shape[1], found.labels.size > 0),
@@ -107,7 +107,7 @@ def _walk_one(
     walker: _Walker,
 ) -> int:
     beam, measured, j = walker.beam, 0, 0
-    width, dimensions = beam.slots.shape[1], len(walker.delta)
+    width, dimensions = beam.slots.shape[1], graph.vectors.shape[1]
     while j < width and beam.slots[0, j] >= 0:
         here = beam.slots[0, j]
         if walker.marks[here] == mark + 1:

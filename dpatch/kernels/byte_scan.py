@@ -13,7 +13,8 @@ from dpatch.kernels.codes import LOSS, RADIUS, STEP, Codes, padded, rounded, ste
 from dpatch.kernels.jit import inlined, inner
 from dpatch.kernels.scores import Probes, Queries, rounds, score_room
 from dpatch.kernels.shortlist import Shortlist
-from dpatch.kernels.sieve import Gauge, Sieve, cut_runs, settle, sift
+from dpatch.kernels.sieve import Gauge, Sieve, settle
+from dpatch.kernels.sifting import cut_runs, sift
 from dpatch.kernels.simd import LANES, prefetch, span_max
 from dpatch.kernels.simd_bytes import BYTE_ROWS, MOST_DIMENSIONS, full_byte_tile, short_byte_tile, subtract
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from dpatch.kernels.blocks import ID, VACANT, Cells, aligned, unpack
 from dpatch.kernels.jit import inlined, inner
-from dpatch.kernels.simd import LANES
-from dpatch.kernels.simd_bytes import OCTET, REACH, round_to_bytes, subtract
+from dpatch.kernels.simd import LANES, OCTET
+from dpatch.kernels.simd_bytes import REACH, round_to_bytes, subtract
 
 # The longest that a vector of bytes may be before rounding, for a sum of products to stay within 16 bits.
 _LONGEST = 172

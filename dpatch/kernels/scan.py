@@ -6,7 +6,8 @@ from dpatch.kernels.blocks import Cells
 from dpatch.kernels.jit import inner
 from dpatch.kernels.scores import Probes, Queries, Scorer, rounds, score_tile
 from dpatch.kernels.shortlist import Shortlist
-from dpatch.kernels.sieve import Gauge, Sieve, cut_runs, settle, sift
+from dpatch.kernels.sieve import Gauge, Sieve, settle
+from dpatch.kernels.sifting import cut_runs, sift
 from dpatch.kernels.simd import TILE_ROWS, span_max
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from dpatch.kernels.blocks import Cells, aligned, score_rows
 from dpatch.kernels.jit import compiled, inlined, plain
-from dpatch.kernels.simd import LANES, STRETCH, TILE_ROWS, prefetch
+from dpatch.kernels.simd import LANES, OCTET, STRETCH, TILE_ROWS, prefetch, squared_length
 
 # Queries that pass over all cells together, so that a cell is fetched from memory once for them.
 _SWEEP = 1008
@@ -113,15 +113,18 @@ def score_tile(cells: Cells, cell: int, members: np.ndarray, at: int, used: int,
                 scores[row, j] += np.float32(0.5) * along * along
 
 
+def difference_room(dimensions: int) -> np.ndarray:
+    """For the Δ of `distance_from`. With these zeros at its end, padded vectors round as others do."""
+    return np.zeros(dimensions + -dimensions % OCTET, np.float32)
+
+
 @inlined
 def distance_from(delta: np.ndarray, rows: np.ndarray, q: int) -> np.float32:
     """‖Δ‖² − Σ(t·Δ)² for the tangents of query q."""
-    total = np.float32(0)
-    for d in range(len(delta)):
-        total += delta[d] * delta[d]
+    total = squared_length(delta)
     for t in range(1, rows.shape[1]):
         along = np.float32(0)
-        for d in range(len(delta)):
+        for d in range(rows.shape[2]):
             along += rows[q, t, d] * delta[d]
         total -= along * along
     return max(total, np.float32(0))

@@ -29,6 +29,9 @@ from dpatch.kernels.llvm import (
 
 LANES = 16
 
+# Floats of a single vector that are taken at a time. Such a vector is padded to a multiple of this.
+OCTET = 8
+
 # Values that `lanes_at_least` looks at. A row of scores needs this many spare ones at its end.
 STRETCH = 64
 
@@ -134,6 +137,21 @@ def count_at_least(_: Any, matrix: Any, row: Any, start: Any, stop: Any, floor: 
         return folded(builder, builder.load(counts), builder.add)
 
     return types.int32(matrix, row, start, stop, types.float32), generate
+
+
+@intrinsic
+def squared_length(_: Any, vector: Any) -> Any:
+    """Of a vector whose length is a multiple of 8."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (vector,), kind = unpacked(context, builder, signature, arguments), ir.VectorType(FLOAT, OCTET)
+        total = cgutils.alloca_once_value(builder, kind([0.0] * OCTET))
+        with cgutils.for_range_slice(builder, INT(0), vector.nitems, INT(OCTET)) as (d, _):
+            values = load(builder, kind, vector.data, d)
+            builder.store(multiply_add(builder, values, values, builder.load(total)), total)
+        return folded(builder, builder.load(total), builder.fadd)
+
+    return types.float32(vector), generate
 
 
 @intrinsic

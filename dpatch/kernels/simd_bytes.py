@@ -27,14 +27,11 @@ from dpatch.kernels.llvm import (
     store,
     unpacked,
 )
-from dpatch.kernels.simd import LANES, TILE_ROWS
+from dpatch.kernels.simd import LANES, OCTET, TILE_ROWS
 
 # The longest that a pair of neighbouring bytes may be, as a vector, before rounding. x86 clips the sum of a
 # pair's products at 2¹⁵, and with the query's offset that sum reaches (1 + √2) · REACH².
 REACH = 115
-
-# Floats that are rounded at a time. Rows are padded to a multiple of this.
-OCTET = 8
 
 # The rounding of a vector grows with its dimensions. Past this many, it lets too much through the first pass.
 MOST_DIMENSIONS = 256

@@ -15,7 +15,7 @@ from dpatch.index.shard import Search, Shard
 from dpatch.kernels.blocks import GROUP, ID
 from dpatch.kernels.scores import Probes, Queries
 from dpatch.kernels.shortlist import Neighbours
-from dpatch.kernels.simd_bytes import OCTET
+from dpatch.kernels.simd import OCTET
 from dpatch.runtime import exchange
 from dpatch.runtime.cache import CACHE, key_of, opened
 from dpatch.runtime.exchange import Column, Inbox, Run

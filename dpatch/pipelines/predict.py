@@ -34,11 +34,15 @@ def predict(runner: Runner, model: Model, source: Source, workdir: str | None = 
     scores, causes = zip(
         *(member_scores(runner, model, own, images, workdir) for own in model.members), strict=True
     )
-    errors = [max(own) for own in zip(*causes, strict=True)] + [cause for _, cause in source.failures]
-    probabilities = np.full((len(errors), len(model.classes)), np.nan)
-    readable = np.flatnonzero([not error for error in errors])
-    for rows in np.array_split(readable, 1 + probabilities.size // _VALUES):
+    errors = [max(own) for own in zip(*causes, strict=True)]
+    # With many classes the scores are most of the client's memory, so the probabilities take their place.
+    probabilities = scores[0].astype(np.float64, copy=False)[:, : len(model.classes)]
+    for rows in np.array_split(np.arange(len(errors)), 1 + probabilities.size // _VALUES):
         probabilities[rows] = model.probabilities(model.combined([own[rows] for own in scores]))
+    if source.failures:
+        errors += [cause for _, cause in source.failures]
+        probabilities = np.pad(probabilities, ((0, len(source.failures)), (0, 0)))
+    probabilities[[bool(error) for error in errors]] = np.nan
     return Predictions(
         source.paths + [path for path, _ in source.failures], model.classes, probabilities, errors
     )

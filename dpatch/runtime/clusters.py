@@ -18,7 +18,6 @@ _CONFIG = {
     # Dask's own allocator setting returns every array to the system, and paying for fresh pages is slow.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 * 2**20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 8 * 2**20,
-    "distributed.nanny.pre-spawn-environ.NUMBA_NUM_THREADS": 1,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.large-graph-warning-threshold": "1GB",
     # The dashboard has no login, so it gets no route that leads on to another port.

@@ -2,10 +2,12 @@
 
 import ipaddress
 import operator
+import os
 import socket
 import ssl
 from functools import partial
 
+import numba
 import numpy as np
 import psutil
 import pytest
@@ -37,6 +39,12 @@ def test_everything_listens_on_loopback(runner):
     assert dashboard in {port for _, port in runner.sockets}
     assert len(runner.sockets) >= 6  # scheduler, dashboard, and two workers with their nannies
     assert all(ipaddress.ip_address(host).is_loopback for host, _ in runner.sockets)
+
+
+def test_a_cluster_leaves_numbas_threads_alone(runner):
+    # Dask sets its workers' variables in this process too. Once Numba's threads run, it could compile no more.
+    numba.get_num_threads()
+    assert numba.njit(lambda: 1)() == 1 and "NUMBA_NUM_THREADS" not in os.environ
 
 
 def test_a_client_without_the_certificate_is_refused(runner):
