@@ -1,6 +1,6 @@
 """All of Fashion-MNIST, and a tenth of it, on two workers of 1.5 GB; and the plan for a billion patches.
 
-python benchmarks/past_memory.py [kernel] [kernel-1000] [loglinear] [loglinear-1000] [billion]
+python benchmarks/past_memory.py [kernel] [kernel-1000] [kernel-1000-scan] [loglinear] [loglinear-1000] [billion]
 """
 
 import json
@@ -27,7 +27,8 @@ PATCHES = {"preset": "koelsch2004", "points": "dense", "patch_size": 8, "distanc
 LOGLINEAR = PATCHES | {"rule": "loglinear", "clusters": 512}
 CASES = {
     "kernel": (PATCHES, 10),
-    "kernel-1000": (PATCHES | {"index": "scan"}, 1000),
+    "kernel-1000": (PATCHES, 1000),
+    "kernel-1000-scan": (PATCHES | {"index": "scan"}, 1000),
     "loglinear": (LOGLINEAR, 10),
     "loglinear-1000": (LOGLINEAR, 1000),
 }

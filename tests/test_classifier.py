@@ -52,6 +52,14 @@ def test_each_method_classifies_and_answers_alone_as_in_a_batch(digits, name):
         assert np.array_equal(classifier.predict_proba(digits.test[row : row + 1])[0], probabilities[row])
 
 
+def test_scores_that_come_in_waves_give_the_same_probabilities(digits, monkeypatch):
+    classifier = PatchClassifier(**RECIPES["combined"]).fit(digits.train, digits.train_labels)
+    expected = classifier.predict_proba(digits.test)
+    for name in ("histogram_rules._WAVE_VALUES", "histogram_rules._TASK_PATCHES", "predict._VALUES"):
+        monkeypatch.setattr(f"dpatch.pipelines.{name}", 70)
+    assert np.array_equal(classifier.predict_proba(digits.test), expected)
+
+
 def test_an_approximate_index_agrees_with_exact_on_a_hundred_classes_and_a_rare_one(digits):
     labels = digits.train_labels * 10 + np.arange(300) // 30
     labels[0] = 100

@@ -26,6 +26,9 @@ from dpatch.store.segments import Ref
 # Bounds on one scoring task.
 _TASK_PATCHES, _TASK_VALUES = 400_000, 2**21
 
+# Scores that are gathered at a time, so that the client does not hold those of many classes twice.
+_WAVE_VALUES = 2**21
+
 
 def _nearest_scores(
     store: Store, shards: Sequence[HistogramShard], tests: sparse.csr_array, skip: np.ndarray, classes: int
@@ -71,10 +74,13 @@ def score(
     entries = settings.bins if settings.assignment == "soft" else min(settings.bins, 4 * member["patches"])
     most = min(_TASK_PATCHES / member["patches"], _TASK_VALUES / max(entries, classes * len(rules)))
     tasks = [partial(_score, batch, classes, rules) for batch in cut(images, most, runner.threads)]
-    results = runner.map("score-histograms", tasks, (store, member))
-    return np.concatenate([scores for scores, _ in results]), [
-        error for _, errors in results for error in errors
-    ]
+    scores, errors = np.empty((len(images), max(len(rules), 1), classes)), list[str]()
+    wave = max(_WAVE_VALUES * len(tasks) // max(scores.size, 1), 2 * runner.threads)
+    for start in range(0, len(tasks), wave):
+        for own, causes in runner.map("score-histograms", tasks[start : start + wave], (store, member)):
+            scores[len(errors) : len(errors) + len(own)] = own
+            errors += causes
+    return scores, errors
 
 
 class HistogramFit:
