@@ -8,6 +8,7 @@ import operator
 import queue
 import secrets
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -82,14 +83,11 @@ class ClusterRunner(Runner):
     def reduce(
         self, stage: str, tasks: Sequence[Callable[..., T]], shared: Any = None, *, quiet: bool = False
     ) -> T:
-        def add(parts: Iterator[Any]) -> Any:
-            return self.client.submit(_sum, *parts, key=_key(f"{stage}-sum"), priority=1)
-
         # A few small results come quicker without a task that adds them.
         if len(tasks) <= 4:
             return _sum(*self.map(stage, tasks, shared, quiet=quiet))
         with _Stage(self, stage, len(tasks), quiet).open() as work:
-            return work.results([tree(work.submitted(tasks, shared), len(tasks), add)])[0]
+            return work.results([tree(work.submitted(tasks, shared), len(tasks), work.summed)])[0]
 
     def _waiting(self, since: float, done: int) -> None:
         if self.client.status != "running":
@@ -111,6 +109,7 @@ class _Stage:
         self._runner, self._client, self._name = runner, runner.client, name
         self._total, self._quiet, self._done, self._started = total, quiet, 0, time.monotonic()
         self._running: dict[str, Any] = {}
+        self._sums: weakref.WeakSet[Any] = weakref.WeakSet()
         self._finished: queue.SimpleQueue[str] = queue.SimpleQueue()
 
     @contextlib.contextmanager
@@ -126,8 +125,14 @@ class _Stage:
             ) from None
         finally:
             if self._running and self._client.status == "running":
-                with contextlib.suppress(OSError):
-                    self._client.cancel(list(self._running.values()))
+                # Not `cancel`: on meeting a sum that only another sum wants, the scheduler drops the client.
+                for future in [*self._sums, *self._running.values()]:
+                    future.release()
+
+    def summed(self, parts: Iterator[Any]) -> Any:
+        future = self._client.submit(_sum, *parts, key=_key(f"{self._name}-sum"), priority=1)
+        self._sums.add(future)
+        return future
 
     def submitted(self, tasks: Sequence[Callable[..., Any]], shared: Any) -> Iterator[Any]:
         """The tasks' futures, each submitted when it is asked for."""

@@ -5,6 +5,7 @@ import operator
 import os
 import socket
 import ssl
+import time
 from functools import partial
 
 import numba
@@ -17,7 +18,7 @@ from dpatch.errors import ClusterError
 from dpatch.pipelines.context import session
 from dpatch.runtime.runner import ThreadRunner
 from dpatch.settings import Settings
-from tests.clusters import listening
+from tests.clusters import listening, until
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +85,15 @@ def test_a_tasks_error_reaches_the_caller(runner):
     for own in (runner, ThreadRunner()):
         with pytest.raises(ZeroDivisionError):
             own.reduce("divide", tasks)
+
+
+def test_a_failed_sum_stops_its_tasks_and_keeps_the_connection(runner):
+    tasks = [partial(time.sleep, 0.3)] * 30
+    tasks[12] = partial(operator.truediv, 1, 0)
+    with pytest.raises(ZeroDivisionError):
+        runner.reduce("fail", [partial(int)] * 4 + tasks)
+    assert runner.map("count", [int]) == [0]
+    until(lambda: not any(runner.client.processing().values()))
 
 
 def test_a_worker_that_joins_late_with_another_dpatch_runs_nothing(runner, monkeypatch):
