@@ -13,14 +13,15 @@ import numpy as np
 from common import CALTECH_TASKS, fashion, machine, markdown, split_of, timed
 
 from dpatch import PatchClassifier
-from dpatch.pipelines.context import Temporary, session
-from dpatch.pipelines.fit import Training
-from dpatch.pipelines.members import start_fit
-from dpatch.pipelines.sources import open_source
-from dpatch.pipelines.validation import Validation, even_sample
+from dpatch.data.sources import open_source
+from dpatch.heads.validation import Validation, even_sample
+from dpatch.model.members import start_fit
 from dpatch.rules.calibration import HeldOut
 from dpatch.runtime.journal import Journal
+from dpatch.runtime.scratch import Temporary
+from dpatch.runtime.session import session
 from dpatch.settings import Settings
+from dpatch.verbs.fit import Training
 
 SETS = (*CALTECH_TASKS, "orl", "coil-occluded", "bloodcells", "mednist", "usps", "fashion")
 

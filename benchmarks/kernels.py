@@ -9,14 +9,15 @@ import tempfile
 import numpy as np
 from common import machine, on_one_core, real_patches, timed
 
+from dpatch.ann.codebook import learn_codebook
+from dpatch.ann.vectors import ArrayVectors
 from dpatch.kernels.blocks import numbered, pack
 from dpatch.kernels.centres import nearest
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Queries
-from dpatch.pipelines.codebook import learn_codebook
-from dpatch.pipelines.context import Store, ThreadRunner
-from dpatch.pipelines.vectors import ArrayVectors
 from dpatch.runtime.journal import Journal
+from dpatch.runtime.runner import ThreadRunner
+from dpatch.store.files import Store
 from dpatch.store.segments import Segment
 
 CLUSTERS = 4096

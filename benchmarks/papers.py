@@ -11,11 +11,11 @@ import matplotlib.figure
 import numpy as np
 from common import CALTECH_TASKS, DOCS, markdown, split_of
 
-from dpatch.pipelines.compare import WHOLE_IMAGE, compare, methods
-from dpatch.pipelines.context import session
-from dpatch.pipelines.fit import Training
-from dpatch.pipelines.sources import open_source
+from dpatch.data.sources import open_source
+from dpatch.runtime.session import session
 from dpatch.settings import TANGENTS, Settings
+from dpatch.verbs.compare import WHOLE_IMAGE, compare, methods
+from dpatch.verbs.fit import Training
 
 VOTING, KERNEL = "direct voting", "kernel density"
 TANGENT_VOTING, TANGENT_KERNEL = "tangent distance, direct voting", "tangent distance, kernel density"

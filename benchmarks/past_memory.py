@@ -16,9 +16,9 @@ import psutil
 from common import dpatch_command, fashion, machine, timed
 from PIL import Image
 
-from dpatch.pipelines.context import Store
-from dpatch.pipelines.plan import Shape, plan_member, readable_bytes
+from dpatch.model.plan import Shape, plan_member, readable_bytes
 from dpatch.settings import Settings
+from dpatch.store.files import Store
 
 MEMORY = 1_500_000_000
 
@@ -98,11 +98,11 @@ def run(case, count, folder):
     """In a process of its own, so that each peak is this run's."""
     import os
 
-    from dpatch.pipelines.context import session
-    from dpatch.pipelines.fit import Training, fit
-    from dpatch.pipelines.info import describe
-    from dpatch.pipelines.predict import predict
-    from dpatch.pipelines.sources import open_source
+    from dpatch.data.sources import open_source
+    from dpatch.runtime.session import session
+    from dpatch.verbs.fit import Training, fit
+    from dpatch.verbs.info import describe
+    from dpatch.verbs.predict import predict
 
     (options, classes), (images, labels), (tests, truth) = CASES[case], fashion("train"), fashion("t10k")
     images, labels, tests = images[:count], labels[:count], tests[: count // 6]

@@ -14,11 +14,13 @@ from common import DOCS, machine, markdown, on_one_core, real_patches, timed
 from peers import PEERS
 
 from dpatch import PatchIndex
+from dpatch.ann.lookup import Index, Request
 from dpatch.kernels.blocks import GROUP, numbered, pack
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Queries
-from dpatch.pipelines.context import Store, ThreadRunner, read_manifest
-from dpatch.pipelines.index_search import Index, Request
+from dpatch.runtime.runner import ThreadRunner
+from dpatch.store.files import Store
+from dpatch.store.manifest import read_manifest
 
 RECALL = 0.95
 CHECKED = 4000  # queries whose true neighbours are computed
@@ -140,8 +142,8 @@ def plot(curves):
 
 def tangent_rows(data, folder):
     """No peer has this distance. The index is tuned under it, as a model's is."""
-    from dpatch.pipelines.index_build import build_tier
-    from dpatch.pipelines.vectors import ArrayVectors
+    from dpatch.ann.build import build_tier
+    from dpatch.ann.vectors import ArrayVectors
     from dpatch.runtime.journal import Journal
     from dpatch.settings import Settings
 

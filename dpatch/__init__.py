@@ -7,8 +7,8 @@ from dpatch.errors import ClusterError, DpatchError, DpatchWarning, InputError, 
 
 if TYPE_CHECKING:
     from dpatch.classifier import PatchClassifier, index_images, load
+    from dpatch.data.dataset import open_store
     from dpatch.patch_index import PatchIndex
-    from dpatch.pipelines.dataset import open_store
     from dpatch.report.figures import plot
     from dpatch.runtime.clusters import local_cluster
 
@@ -37,7 +37,7 @@ _HOMES = {
     "plot": "dpatch.report.figures",
     "local_cluster": "dpatch.runtime.clusters",
     "PatchIndex": "dpatch.patch_index",
-    "open_store": "dpatch.pipelines.dataset",
+    "open_store": "dpatch.data.dataset",
 }
 
 

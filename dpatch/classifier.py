@@ -10,20 +10,23 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from dpatch.data.regions import one_image
+from dpatch.data.sources import open_source
 from dpatch.errors import DpatchWarning, InputError
-from dpatch.pipelines import audit, copies, grow, info, search, search_index
-from dpatch.pipelines.context import Location, Runner, Store, Temporary, ThreadRunner, session
-from dpatch.pipelines.explain import explain
-from dpatch.pipelines.fit import Training, fit
-from dpatch.pipelines.model import Model
-from dpatch.pipelines.output import Output
-from dpatch.pipelines.predict import evaluate, predict
-from dpatch.pipelines.regions import one_image
-from dpatch.pipelines.review import review
-from dpatch.pipelines.sources import open_source
-from dpatch.pipelines.top_clusters import top_clusters
+from dpatch.heads.top_clusters import top_clusters
+from dpatch.model.model import Model
 from dpatch.results import Audit, Cluster, Evaluation, Explanation, Matches, Predictions
+from dpatch.runtime.runner import Runner, ThreadRunner
+from dpatch.runtime.scratch import Temporary
+from dpatch.runtime.session import session
 from dpatch.settings import FIELDS, STAGE, Settings
+from dpatch.store.files import Location, Store
+from dpatch.verbs import audit, copies, grow, info, search, search_index
+from dpatch.verbs.explain import explain
+from dpatch.verbs.fit import Training, fit
+from dpatch.verbs.output import Output
+from dpatch.verbs.predict import evaluate, predict
+from dpatch.verbs.review import review
 
 # One keyword for each setting. None leaves it to the preset.
 _Parameters: Any = dataclasses.make_dataclass(

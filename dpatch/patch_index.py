@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from dpatch.ann.lookup import Request
 from dpatch.errors import InputError
-from dpatch.pipelines import vector_index
-from dpatch.pipelines.context import Location, Store, read_manifest, session
-from dpatch.pipelines.index_search import Request
-from dpatch.pipelines.info import describe_tiers
+from dpatch.runtime.session import session
 from dpatch.settings import Settings
+from dpatch.store.files import Location, Store
+from dpatch.store.manifest import read_manifest
+from dpatch.verbs import vector_index
+from dpatch.verbs.info import describe_tiers
 
 
 class PatchIndex:

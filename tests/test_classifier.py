@@ -55,8 +55,12 @@ def test_each_method_classifies_and_answers_alone_as_in_a_batch(digits, name):
 def test_scores_that_come_in_waves_give_the_same_probabilities(digits, monkeypatch):
     classifier = PatchClassifier(**RECIPES["combined"]).fit(digits.train, digits.train_labels)
     expected = classifier.predict_proba(digits.test)
-    for name in ("histogram_rules._WAVE_VALUES", "histogram_rules._TASK_PATCHES", "predict._VALUES"):
-        monkeypatch.setattr(f"dpatch.pipelines.{name}", 70)
+    for name in (
+        "heads.histogram_rules._WAVE_VALUES",
+        "heads.histogram_rules._TASK_PATCHES",
+        "verbs.predict._VALUES",
+    ):
+        monkeypatch.setattr(f"dpatch.{name}", 70)
     assert np.array_equal(classifier.predict_proba(digits.test), expected)
 
 

@@ -4,10 +4,11 @@ import pytest
 from distributed import get_task_stream
 
 from dpatch import InputError, PatchIndex, StoreError
+from dpatch.ann.lookup import Index, Request
 from dpatch.kernels.scores import Queries
-from dpatch.pipelines.context import Store, read_manifest
-from dpatch.pipelines.index_search import Index, Request
 from dpatch.runtime.clusters import local_cluster
+from dpatch.store.files import Store
+from dpatch.store.manifest import read_manifest
 from tests.oracles import photo_patches, recall, squared_distances
 
 
@@ -63,8 +64,8 @@ def test_per_class_columns_follow_the_sorted_labels(data, scanning):
 def test_sending_queries_to_the_shards_gives_the_same_answer(data, scanning, monkeypatch):
     expected = scanning.search(data[1], 3), scanning.search_per_class(data[1])
     monkeypatch.setattr("dpatch.runtime.runner.Runner.cache", 100_000)
-    monkeypatch.setattr("dpatch.pipelines.vector_index.TASK_BYTES", 8_000)
-    monkeypatch.setattr("dpatch.pipelines.index_search._look_up_here", None)
+    monkeypatch.setattr("dpatch.verbs.vector_index.TASK_BYTES", 8_000)
+    monkeypatch.setattr("dpatch.ann.lookup._look_up_here", None)
     assert np.array_equal(scanning.search(data[1], 3), expected[0])
     assert np.array_equal(scanning.search_per_class(data[1]), expected[1])
 

@@ -1,1 +1,1 @@
-"""The command line: a thin skin on the pipelines. Heavy modules are imported inside the commands."""
+"""The command line: a thin skin on the verbs. Heavy modules are imported inside the commands."""

@@ -10,7 +10,7 @@ from dpatch.report.text import shown
 from dpatch.settings import STAGE, Settings
 
 if TYPE_CHECKING:
-    from dpatch.pipelines.context import Runner
+    from dpatch.runtime.runner import Runner
 
 # From here on, worker processes gain more than the seconds that they take to start.
 _LARGE_IMAGES, _LARGE_PATCHES = 20_000, 5_000_000
@@ -81,7 +81,7 @@ def working(
     options: Mapping[str, Any], scheduler: str | None, workers: int | None, large: bool = False
 ) -> Iterator["Runner"]:
     """A runner whose progress the user sees. Print results after it has closed."""
-    from dpatch.pipelines.context import session
+    from dpatch.runtime.session import session
 
     run = Settings.of({name: value for name, value in options.items() if STAGE[name] == "run"})
     watcher: Any = _Bars() if sys.stderr.isatty() else _Lines()

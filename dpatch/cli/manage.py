@@ -11,7 +11,7 @@ from dpatch.cli.options import RUN, Images, Json, ModelPath, Overwrite, Schedule
 from dpatch.errors import StoreError
 
 if TYPE_CHECKING:
-    from dpatch.pipelines.model import Model
+    from dpatch.model.model import Model
 
 _MOST_LISTED = 20
 _ADVICE = {
@@ -40,9 +40,9 @@ def add(
 ) -> None:
     """Add images, and perhaps classes, to a model without rebuilding it."""
     from dpatch.cli.console import is_large, say_unreadable, working
-    from dpatch.pipelines import grow
-    from dpatch.pipelines.model import Model
-    from dpatch.pipelines.sources import open_source
+    from dpatch.data.sources import open_source
+    from dpatch.model.model import Model
+    from dpatch.verbs import grow
 
     before = Model.open(model)
     source = open_source(images, need_labels=bool(before.members))
@@ -64,8 +64,8 @@ def remove(
 ) -> None:
     """Take images out of every answer at once. Their data stay until `compact`."""
     from dpatch.cli.console import working
-    from dpatch.pipelines import grow
-    from dpatch.pipelines.model import Model
+    from dpatch.model.model import Model
+    from dpatch.verbs import grow
 
     before = Model.open(model)
     with working(options, scheduler, workers) as runner:
@@ -79,8 +79,8 @@ def compact(
 ) -> None:
     """Fold added images into one index, and delete removed images and earlier generations."""
     from dpatch.cli.console import is_large, working
-    from dpatch.pipelines import grow
-    from dpatch.pipelines.model import Model
+    from dpatch.model.model import Model
+    from dpatch.verbs import grow
 
     before = Model.open(model)
     with working(options, scheduler, workers, is_large(before.record["next_id"])) as runner:
@@ -100,10 +100,10 @@ def export(
 ) -> None:
     """Write a model for prediction alone, without pixels or file names."""
     from dpatch.cli.console import working
-    from dpatch.pipelines import copies
-    from dpatch.pipelines.context import Store
-    from dpatch.pipelines.model import Model
+    from dpatch.model.model import Model
     from dpatch.report.text import shown
+    from dpatch.store.files import Store
+    from dpatch.verbs import copies
 
     opened, store = Model.open(model), Store.at(target)
     with working(options, scheduler, workers) as runner:
@@ -140,10 +140,10 @@ def info(
     """Show what a model, an index or an image store holds."""
     import tomli_w
 
-    from dpatch.pipelines.context import Store
-    from dpatch.pipelines.info import describe
-    from dpatch.pipelines.model import Model
+    from dpatch.model.model import Model
     from dpatch.report.text import shown
+    from dpatch.store.files import Store
+    from dpatch.verbs.info import describe
 
     if settings:
         return print(tomli_w.dumps(Model.open(model).record["settings"]), end="")
@@ -157,9 +157,9 @@ def verify(
 ) -> None:
     """Read a whole model or store, and name every file that is missing or damaged."""
     from dpatch.cli.console import say, working
-    from dpatch.pipelines import copies
-    from dpatch.pipelines.context import Store
     from dpatch.report.text import shown
+    from dpatch.store.files import Store
+    from dpatch.verbs import copies
 
     store = Store.at(model)
     with working(options, scheduler, workers) as runner:
@@ -173,9 +173,9 @@ def verify(
 
 def status(model: ModelPath, as_json: Json = False) -> None:
     """Show the stage and progress of a model's jobs. Exits with 1 if one failed or died."""
-    from dpatch.pipelines.context import Store
-    from dpatch.pipelines.control import job_states
     from dpatch.report.text import shown
+    from dpatch.store.files import Store
+    from dpatch.verbs.control import job_states
 
     finished, jobs = job_states(Store.at(model))
     state = next(
@@ -197,9 +197,9 @@ def status(model: ModelPath, as_json: Json = False) -> None:
 
 def cancel(model: ModelPath) -> None:
     """Stop a model's jobs. What they finished is kept, and the same command resumes them."""
-    from dpatch.pipelines import control
-    from dpatch.pipelines.context import Store
     from dpatch.report.text import shown
+    from dpatch.store.files import Store
+    from dpatch.verbs import control
 
     asked, left = control.cancel(Store.at(model))
     for job in asked:

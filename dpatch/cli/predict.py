@@ -20,11 +20,11 @@ from dpatch.cli.options import (
 from dpatch.errors import InputError
 
 if TYPE_CHECKING:
-    from dpatch.pipelines.context import Runner
-    from dpatch.pipelines.model import Model
-    from dpatch.pipelines.output import Output
-    from dpatch.pipelines.sources import Source
+    from dpatch.data.sources import Source
+    from dpatch.model.model import Model
     from dpatch.results import Predictions
+    from dpatch.runtime.runner import Runner
+    from dpatch.verbs.output import Output
 
 # A model fixes its recipe. Only how the files are read may differ from one run to the next.
 READING = ("value_range", "frames", *RUN)
@@ -41,8 +41,8 @@ def _is_large(model: "Model", source: "Source") -> bool:
 def _predict(
     runner: "Runner", model: "Model", source: "Source", output: "Output | None", workdir: str | None
 ) -> "Predictions":
-    from dpatch.pipelines.predict import predict
     from dpatch.report.text import as_csv, prediction_rows
+    from dpatch.verbs.predict import predict
 
     predictions = predict(runner, model, source, workdir)
     if output:
@@ -70,10 +70,10 @@ def predict(
 ) -> None:
     """Classify images, as CSV with the columns path, predicted, probability, error."""
     from dpatch.cli.console import say, say_unreadable, working
-    from dpatch.pipelines.model import Model
-    from dpatch.pipelines.output import Output
-    from dpatch.pipelines.sources import open_source
+    from dpatch.data.sources import open_source
+    from dpatch.model.model import Model
     from dpatch.report.text import as_csv, prediction_rows
+    from dpatch.verbs.output import Output
 
     require_scheduler(detach, scheduler)
     if detach and not output:
@@ -88,7 +88,7 @@ def predict(
     }
     with working(options, scheduler, workers, _is_large(opened, source)) as runner:
         if detach and target:
-            from dpatch.pipelines.control import detach_reader
+            from dpatch.verbs.control import detach_reader
 
             runner.reach(source.places())
             runner.reach([target.folder.url], writable=True)
@@ -118,19 +118,19 @@ def evaluate(
 ) -> None:
     """Measure a model's error on labelled images."""
     from dpatch.cli.console import say, say_unreadable, working
-    from dpatch.pipelines import predict as predicting
-    from dpatch.pipelines.model import Model
-    from dpatch.pipelines.output import Output
-    from dpatch.pipelines.sources import open_source
+    from dpatch.data.sources import open_source
+    from dpatch.model.model import Model
     from dpatch.report.text import interval, percent
+    from dpatch.verbs import predict as predicting
+    from dpatch.verbs.output import Output
 
     opened, source = Model.open(model).reading(options), open_source(images, need_labels=True)
     target = Output.at(report, inputs=[source.root, *source.paths, opened.store.url]) if report else None
     with working(options, scheduler, workers, _is_large(opened, source)) as runner:
         evaluation = predicting.evaluate(runner, opened, source, options.get("workdir"))
         if target:
-            from dpatch.pipelines.review import review
             from dpatch.report.pages import report_page
+            from dpatch.verbs.review import review
 
             target.write(report_page(review(runner, opened, source, evaluation, options.get("workdir"))))
     summary = evaluation.summary()

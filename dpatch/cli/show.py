@@ -11,9 +11,9 @@ from dpatch.cli.predict import READING
 from dpatch.errors import InputError
 
 if TYPE_CHECKING:
-    from dpatch.pipelines.model import Model
-    from dpatch.pipelines.output import Output
-    from dpatch.pipelines.sources import Source
+    from dpatch.data.sources import Source
+    from dpatch.model.model import Model
+    from dpatch.verbs.output import Output
 
 Image = Annotated[str, typer.Argument(metavar="IMAGE", help="One image file.")]
 Picture = Annotated[
@@ -30,7 +30,7 @@ def _format(name: str) -> str:
 
 
 def _target(output: str | None, model: "Model", source: "Source | None") -> "Output | None":
-    from dpatch.pipelines.output import Output
+    from dpatch.verbs.output import Output
 
     if output is None:
         return None
@@ -67,10 +67,10 @@ def explain(
 ) -> None:
     """Show which patches of an image spoke for its predicted class, and which for the rival."""
     from dpatch.cli.console import working
-    from dpatch.pipelines import explain as explaining
-    from dpatch.pipelines.model import Model
-    from dpatch.pipelines.regions import one_image
+    from dpatch.data.regions import one_image
+    from dpatch.model.model import Model
     from dpatch.report.tables import explanation_tables
+    from dpatch.verbs import explain as explaining
 
     opened, source = Model.open(model).reading(options), one_image(image)
     target = _target(output, opened, source)
@@ -91,10 +91,10 @@ def index(
 ) -> None:
     """Index images for search and audit. They need no labels."""
     from dpatch.cli.console import is_large, say_unreadable, working
-    from dpatch.pipelines.context import Store
-    from dpatch.pipelines.search_index import index_images
-    from dpatch.pipelines.sources import open_source
+    from dpatch.data.sources import open_source
     from dpatch.report.text import shown
+    from dpatch.store.files import Store
+    from dpatch.verbs.search_index import index_images
 
     source, store = open_source(images), Store.at(model)
     with working(options, scheduler, workers, is_large(len(source))) as runner:
@@ -120,11 +120,11 @@ def search(
 ) -> None:
     """Find the model's images that contain an image, or a box in it, at any scale."""
     from dpatch.cli.console import working
-    from dpatch.pipelines import search as searching
-    from dpatch.pipelines.model import Model
-    from dpatch.pipelines.regions import one_image
-    from dpatch.pipelines.search_index import searchable
+    from dpatch.data.regions import one_image
+    from dpatch.model.model import Model
     from dpatch.report.tables import match_tables
+    from dpatch.verbs import search as searching
+    from dpatch.verbs.search_index import searchable
 
     opened, source, workdir = Model.open(model).reading(options), one_image(image), options.get("workdir")
     target, query = _target(output, opened, source), searching.Query.of(source, opened, box, k)
@@ -151,11 +151,11 @@ def audit(
 ) -> None:
     """List near-duplicate images, and training images whose patches vote for another class."""
     from dpatch.cli.console import is_large, say_unreadable, working
-    from dpatch.pipelines import audit as auditing
-    from dpatch.pipelines.model import Model
-    from dpatch.pipelines.search_index import searchable
-    from dpatch.pipelines.sources import open_source
+    from dpatch.data.sources import open_source
+    from dpatch.model.model import Model
     from dpatch.report.tables import audit_tables
+    from dpatch.verbs import audit as auditing
+    from dpatch.verbs.search_index import searchable
 
     opened, workdir = Model.open(model).reading(options), options.get("workdir")
     others = None if images is None else open_source(images)

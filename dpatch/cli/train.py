@@ -28,11 +28,11 @@ def demo(scheduler: Scheduler = None, workers: Workers = None, *, options: dict[
     from sklearn.datasets import load_digits
 
     from dpatch.cli.console import working
-    from dpatch.pipelines import fit as fitting
-    from dpatch.pipelines.context import Temporary
-    from dpatch.pipelines.predict import evaluate
-    from dpatch.pipelines.sources import open_source
+    from dpatch.data.sources import open_source
     from dpatch.report.text import percent
+    from dpatch.runtime.scratch import Temporary
+    from dpatch.verbs import fit as fitting
+    from dpatch.verbs.predict import evaluate
 
     digits, split = load_digits(), 1200
     train = open_source(digits.images[:split], digits.target[:split])
@@ -60,10 +60,10 @@ def ingest(
 ) -> None:
     """Decode images once, into a Zarr store that any command takes as IMAGES."""
     from dpatch.cli.console import is_large, say_unreadable, working
-    from dpatch.pipelines import ingest as ingesting
-    from dpatch.pipelines.context import Store
-    from dpatch.pipelines.sources import open_source
+    from dpatch.data import ingest as ingesting
+    from dpatch.data.sources import open_source
     from dpatch.report.text import shown
+    from dpatch.store.files import Store
 
     images, target = open_source(source), Store.at(store)
     with working(options, scheduler, workers, is_large(len(images))) as runner:
@@ -87,11 +87,11 @@ def fit(
 ) -> None:
     """Train a model. The same command resumes one that was interrupted."""
     from dpatch.cli.console import is_large, say_unreadable, working
-    from dpatch.pipelines import control
-    from dpatch.pipelines import fit as fitting
-    from dpatch.pipelines.context import Store
-    from dpatch.pipelines.sources import open_source
+    from dpatch.data.sources import open_source
     from dpatch.report.text import shown
+    from dpatch.store.files import Store
+    from dpatch.verbs import control
+    from dpatch.verbs import fit as fitting
 
     require_scheduler(detach, scheduler)
     store = Store.at(model)
@@ -131,11 +131,11 @@ def compare(
 ) -> None:
     """Print the error of each of a preset's methods, as the papers' tables do."""
     from dpatch.cli.console import is_large, say_unreadable, working
+    from dpatch.data.sources import open_source
     from dpatch.errors import InputError
-    from dpatch.pipelines import compare as comparing
-    from dpatch.pipelines.fit import Training
-    from dpatch.pipelines.sources import open_source
     from dpatch.report.text import interval, percent, table
+    from dpatch.verbs import compare as comparing
+    from dpatch.verbs.fit import Training
 
     if fixed := [name for name in ("rule", "distance") if name in options]:
         raise InputError(f"compare tries each {fixed[0]} of the preset; leave --{fixed[0]} out")

@@ -16,12 +16,14 @@ class Picture:
 
     `values` is (height, width, 1 or 3) and may be read-only. `range` holds the values that mean
     black and white, or None where only the collection can tell. `windowed` marks measurements
-    (DICOM), whose range is a chosen view of the values and no bound on them.
+    (DICOM), whose range is a chosen view of the values and no bound on them. `missing`
+    (height, width) marks the pixels that hold no data, whose `values` mean nothing; None if there are none.
     """
 
     values: np.ndarray
     range: Range | None
     windowed: bool = False
+    missing: np.ndarray | None = None
 
     @property
     def kind(self) -> str:

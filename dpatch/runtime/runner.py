@@ -207,10 +207,3 @@ def running(
 
             with reporting_loss(client):
                 yield ClusterRunner(client, watchers, memory, wait)
-
-
-def materialise(array: Any) -> Any:
-    """The values of a Dask array, inside a task or outside."""
-    if (distributed := sys.modules.get("distributed")) and distributed.futures_of(array):
-        return array.compute()
-    return array.compute(scheduler="synchronous")

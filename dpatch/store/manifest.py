@@ -6,9 +6,10 @@ from typing import Any
 
 from dpatch.errors import StoreError
 from dpatch.store.files import Store, as_json
+from dpatch.store.format1 import migrated
 from dpatch.store.segments import NAME, checksum, group_metadata, refs_in
 
-FORMAT = 1
+FORMAT = 2
 ROOT = "zarr.json"
 
 # Folders that exist only while a job is unfinished.
@@ -17,8 +18,8 @@ WORK, JOBS, LOCK = "work", "jobs", "lock"
 Manifest = dict[str, Any]
 
 
-def _root_metadata(kind: str, manifest: Manifest | None) -> bytes:
-    content = {"format": FORMAT, "kind": kind, "manifest": manifest}
+def _root_metadata(kind: str, manifest: Manifest | None, format: int = FORMAT) -> bytes:
+    content = {"format": format, "kind": kind, "manifest": manifest}
     return group_metadata({"dpatch": content | {"checksum": checksum(as_json(content))}})
 
 
@@ -36,8 +37,9 @@ def read_root(store: Store) -> tuple[str, Manifest | None]:
             raise StoreError(
                 f"{store} has format {content['format']}, and this dpatch reads up to {FORMAT}; upgrade dpatch"
             )
-        if data == _root_metadata(content["kind"], content["manifest"]):
-            return content["kind"], content["manifest"]
+        kind, manifest = content["kind"], content["manifest"]
+        if data == _root_metadata(kind, manifest, content["format"]):
+            return kind, migrated(kind, manifest) if manifest and content["format"] < FORMAT else manifest
     except (ValueError, KeyError, TypeError):
         pass
     if is_store(store):

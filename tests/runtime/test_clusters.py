@@ -15,8 +15,8 @@ import pytest
 from distributed import Client, Security
 
 from dpatch.errors import ClusterError
-from dpatch.pipelines.context import session
 from dpatch.runtime.runner import ThreadRunner
+from dpatch.runtime.session import session
 from dpatch.settings import Settings
 from tests.clusters import listening, until
 

@@ -4,12 +4,12 @@ import time
 import pytest
 
 from dpatch.errors import Cancelled, InputError, StoreError
-from dpatch.pipelines import control
 from dpatch.runtime import jobs
 from dpatch.runtime.runner import ThreadRunner
 from dpatch.store import lock, manifest, status
 from dpatch.store.files import Store
 from dpatch.store.status import WRITER, Status
+from dpatch.verbs import control
 
 
 @pytest.fixture

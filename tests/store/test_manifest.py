@@ -47,9 +47,9 @@ def test_a_sweep_spares_named_segments_and_the_users_files(store):
 
 def test_a_newer_format_is_refused(store):
     root = store.read_json("zarr.json")
-    root["attributes"]["dpatch"] = {"format": 2, "laid out": "otherwise"}
+    root["attributes"]["dpatch"] = {"format": 3, "laid out": "otherwise"}
     store.write("zarr.json", json.dumps(root).encode())
-    with pytest.raises(StoreError, match="has format 2, and this dpatch reads up to 1; upgrade dpatch"):
+    with pytest.raises(StoreError, match="has format 3, and this dpatch reads up to 2; upgrade dpatch"):
         manifest.read_root(store)
 
 

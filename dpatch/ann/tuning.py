@@ -1,0 +1,102 @@
+"""Choosing the router's effort and the walk's width for a stated recall.
+
+Sample queries, which may not match their own image, are searched exactly and then with trial settings.
+Of those that reach the recall beyond doubt, the one with the least counted work wins. No clock is
+involved, so a build repeats.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dpatch.ann.lookup import Index, Tier, Tuning
+from dpatch.ann.sample import draw_sample, shard_groups
+from dpatch.ann.vectors import Vectors
+from dpatch.cells.shard import Search
+from dpatch.kernels.scores import Queries
+from dpatch.results import wilson_interval
+from dpatch.runtime.runner import Runner
+
+_DEVIATIONS = 2.0
+_SPARE = 0.1  # of the allowed misses, for queries that differ a little from the vectors
+_ROUNDING_SHARE = 0.05  # of the allowed misses, for the scan in bytes
+_WIDTHS = (1, 4)
+_LADDERS = ((0.5, 1, 2, 4, 8, 16), (32,), (64, 128), (256, 512), (1024, 2048), (4096, 8192))
+_FINE_STEPS = 7
+
+
+class Trial(NamedTuple):
+    k: int
+    width: int
+    effort: float
+
+
+def _try(
+    numbers: list[int], trials: list[Trial], sure: bool, shared: tuple[Index, Queries, np.ndarray]
+) -> np.ndarray:
+    """(trials, queries + 3): each query's hits in these shards, then the work, the probes and the visits."""
+    index, queries, truth = shared
+    router = index.router(index.tiers[0])
+    routes = {effort: router.route(queries, effort) for effort in {trial.effort for trial in trials}}
+    counts = np.zeros((len(trials), len(truth) + 3), np.int64)
+    for number in numbers:
+        shard = index.shard(*index.shards[number], queries)
+        for own, trial in zip(counts, trials, strict=True):
+            rows, probes = routes[trial.effort].to(number)
+            found, work = shard.search(queries.take(rows), probes, Search(trial.k, False, trial.width, sure))
+            # A tie with the true neighbour is a hit.
+            own[rows] += (found.distances <= truth[rows, trial.k - 1, None] * (1 + 1e-5)).sum(axis=1)
+            own[-3:] += work, len(probes.cells), len(rows)
+    return counts
+
+
+def tune(
+    runner: Runner, index: Index, parts: Sequence[Vectors], recall: float, ks: Sequence[int], seed: int
+) -> Tuning | None:
+    """For an index of one tier, made of `parts`. None if only exact search is sure to reach the recall."""
+    tier: Tier = index.tiers[0]
+    recall += _SPARE * (1 - recall)
+    queries, truth, hasty_misses = draw_sample(runner, index, parts, max(ks), seed)
+    # Dimensions that are alike round alike, and then the likely rounding is too little to allow for.
+    sure = hasty_misses > _ROUNDING_SHARE * (1 - recall)
+    groups, count = shard_groups(tier, runner.threads), len(truth)
+    if not count or wilson_interval(count, count, _DEVIATIONS)[0] < recall:
+        return None
+
+    measured: dict[Trial, tuple[float, ...]] = {}  # recall, then work, probes and visits per query
+
+    def measure(trials: list[Trial]) -> None:
+        tasks = [partial(_try, group, trials, sure) for group in groups]
+        for trial, own in zip(
+            trials, runner.reduce("calibrate-index", tasks, (index, queries, truth)), strict=True
+        ):
+            measured[trial] = (np.minimum(own[:-3], trial.k).mean() / trial.k, *(own[-3:] / count))
+
+    def least(k: int, width: int) -> float:
+        return min(
+            (
+                trial.effort
+                for trial, (share, *_) in measured.items()
+                if trial[:2] == (k, width) and wilson_interval(share * count, count, _DEVIATIONS)[0] >= recall
+            ),
+            default=math.inf,
+        )
+
+    widths = _WIDTHS if tier["graph"] else (0,)
+    wanted = [(k, width) for k in ks for width in widths]
+    for ladder in _LADDERS:
+        if trials := [Trial(*aim, effort) for aim in wanted if least(*aim) == math.inf for effort in ladder]:
+            measure(trials)
+    if any(least(*aim) == math.inf for aim in wanted):
+        return None
+    finer = [2 ** (-step / _FINE_STEPS) for step in range(1, _FINE_STEPS)]
+    measure([Trial(*aim, round(least(*aim) * factor, 3)) for aim in wanted for factor in finer])
+    width = min(widths, key=lambda width: measured[Trial(1, width, least(1, width))][1])
+    share, work, probes, visits = map(float, measured[Trial(1, width, least(1, width))])
+    if work > 0.75 * tier["count"]:
+        return None
+    efforts = {str(k): float(least(k, width)) for k in ks}
+    return Tuning(efforts=efforts, width=width, sure=sure, recall=share, probes=probes, visits=visits)

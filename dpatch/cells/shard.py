@@ -1,0 +1,127 @@
+"""Search within one shard, which fetches its cells only when a query first needs them."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from dpatch.cells.graph import DEGREE
+from dpatch.cells.walk import Graph, walk
+from dpatch.kernels.blocks import Cells, aligned, fill
+from dpatch.kernels.byte_scan import byte_scan
+from dpatch.kernels.codes import Codes, padded
+from dpatch.kernels.jit import plain
+from dpatch.kernels.scan import scan
+from dpatch.kernels.scores import Probes, Queries
+from dpatch.kernels.shortlist import Neighbours
+from dpatch.kernels.simd import LANES
+
+# Cells are fetched in pages of this many slots.
+PAGE = 64
+
+# Scanned vectors that take as long as one vector reached by a walk: in floats, and in bytes.
+_WALK_COST, _CODED_WALK_COST = 24, 48
+
+# For each range of slots: its `vectors`, its `tags` and, if there is a graph, its `graph`.
+Fetch = Callable[[list[tuple[int, int]]], Iterable[Mapping[str, np.ndarray]]]
+
+
+class Search(NamedTuple):
+    k: int
+    per_class: bool = False
+    width: int = 0  # of the walk; 0 for none
+    sure: bool = True  # whether a scan in bytes allows for the worst rounding
+
+
+class Shard:
+    def __init__(
+        self,
+        starts: np.ndarray,
+        dimensions: int,
+        fetch: Fetch,
+        retag: Callable[[np.ndarray], None],
+        *,
+        has_graph: bool,
+        coded: bool,
+    ) -> None:
+        """`starts` gives each cell's first slot. `retag` may change tags as they come; an id of −1 hides a vector.
+
+        A `coded` shard scans in bytes, and so takes no queries with tangents.
+        """
+        slots, cells, starts = int(starts[-1]), len(starts) - 1, plain(starts, np.int64)
+        walkable = slots if has_graph else 0
+        self.cells: Cells | Codes
+        if coded:
+            self.cells = Codes.blank(starts, dimensions)
+            rows = self.cells.vectors
+        else:
+            blocks = aligned((slots // LANES, dimensions + 1, LANES))
+            self.cells = Cells(blocks, np.empty((slots, 3), np.int64), starts)
+            rows = aligned((walkable, dimensions))
+        self.graph = Graph(
+            np.empty((walkable, DEGREE), np.int32),
+            rows,
+            np.repeat(np.arange(cells, dtype=np.int32), np.diff(starts) // LANES),
+            np.zeros(cells, np.bool_),
+        )
+        self.nbytes = sum({id(part): part.nbytes for part in (*self.cells, *self.graph)}.values())
+        self._pages = np.zeros(-(-slots // PAGE), np.bool_)
+        self._fetch, self._retag, self._lock = fetch, retag, threading.Lock()
+
+    def search(self, queries: Queries, probes: Probes | None, how: Search) -> tuple[Neighbours, int]:
+        """Scan the probed cells, or all, and walk on. Also counts the work, in scanned vectors."""
+        if not self._pages.all():
+            self._load(np.arange(len(self.graph.loaded)) if probes is None else probes.cells)
+        cells, walk_cost = self.cells, _WALK_COST
+        if isinstance(cells, Codes):
+            queries, walk_cost = queries._replace(rows=padded(queries.rows)), _CODED_WALK_COST
+            sure = how.sure or probes is None
+            found = byte_scan(cells, queries, how.k, probes, per_class=how.per_class, sure=sure)
+        else:
+            found = scan(cells, queries, how.k, probes, per_class=how.per_class)
+        if probes is None:
+            return Neighbours.of(found, cells.tags), len(cells.tags) * len(queries.rows)
+        work = int(np.diff(cells.starts).take(probes.cells).sum())
+        if how.width:
+            waiting = np.arange(len(queries.rows))
+            while len(waiting):
+                waiting, wanted, measured = walk(
+                    cells.tags, self.graph, queries, waiting, probes, found, how.width
+                )
+                self._load(wanted)
+                work += walk_cost * measured
+        return Neighbours.of(found, cells.tags), work
+
+    def _load(self, cells: np.ndarray) -> None:
+        if not len(cells):
+            return
+        first, last = self.cells.starts[:-1] // PAGE, -(-self.cells.starts[1:] // PAGE)
+        with self._lock:
+            size = len(self._pages) + 1
+            depth = np.bincount(first[cells], minlength=size) - np.bincount(last[cells], minlength=size)
+            missing = (np.cumsum(depth)[:-1] > 0) & ~self._pages
+            edges = np.flatnonzero(np.diff(missing, prepend=False, append=False))
+            ranges = [
+                (a, b) for a, b in np.minimum(edges * PAGE, len(self.cells.tags)).reshape(-1, 2).tolist()
+            ]
+            for (start, stop), stored in zip(ranges, self._fetch(ranges), strict=True):
+                self._place(start, stop, stored)
+            present = np.append(0, np.cumsum(self._pages | missing))
+            whole = present[last] - present[first] == last - first
+            if isinstance(self.cells, Codes):
+                self.cells.encode(np.flatnonzero(whole & ~self.graph.loaded))
+            self.graph.loaded[:] = whole
+            self._pages |= missing
+
+    def _place(self, start: int, stop: int, stored: Mapping[str, np.ndarray]) -> None:
+        vectors, tags = plain(stored["vectors"]), self.cells.tags[start:stop]
+        tags[:] = stored["tags"]
+        self._retag(tags)
+        if isinstance(self.cells, Cells):
+            fill(self.cells.blocks[start // LANES : stop // LANES], vectors, tags)
+        if len(self.graph.vectors):
+            self.graph.vectors[start:stop, : vectors.shape[1]] = vectors
+            self.graph.vectors[start:stop, vectors.shape[1] :] = 0
+        if len(self.graph.neighbours):
+            self.graph.neighbours[start:stop] = stored["graph"]

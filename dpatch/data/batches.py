@@ -1,0 +1,91 @@
+"""Working images for one scoring task: a user's, or held-out training images."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+from dpatch.data.image_shards import Collection, as_image, read_images
+from dpatch.data.ingest import Preparation
+from dpatch.data.sources import Part, Source
+from dpatch.errors import UnreadableImage
+from dpatch.features.disturb import disturbed
+from dpatch.features.planes import turned
+from dpatch.store.files import Store
+from dpatch.store.segments import Ref
+
+# What is done to a held-out image: the number of a turned copy, 0 for the image itself.
+Change = int | Literal["disturbed"]
+
+
+class Batch(Protocol):
+    def images(self) -> Iterator[tuple[np.ndarray | UnreadableImage, int]]:
+        """Each working image, with the id of the training image that it must not match, or −1."""
+
+
+class Batches(Protocol):
+    def __len__(self) -> int:
+        """The number of images."""
+
+    def batch(self, start: int, stop: int) -> Batch: ...
+
+
+def cut(images: Batches, most: float, threads: int) -> list[Batch]:
+    """Batches of at most `most` images, and enough for all threads. No score depends on the cut."""
+    count = math.ceil(len(images) / max(most, 1) / threads) * threads
+    step = max(math.ceil(len(images) / max(count, 1)), 1)
+    return [images.batch(start, min(start + step, len(images))) for start in range(0, len(images), step)]
+
+
+@dataclass(frozen=True)
+class _UsersBatch:
+    part: Part
+    prepare: Preparation
+
+    def images(self) -> Iterator[tuple[np.ndarray | UnreadableImage, int]]:
+        return ((image, -1) for image in self.prepare.each(self.part))
+
+
+@dataclass(frozen=True)
+class UsersImages:
+    source: Source
+    prepare: Preparation
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def batch(self, start: int, stop: int) -> Batch:
+        return _UsersBatch(self.source.part(np.arange(start, stop)), self.prepare)
+
+
+@dataclass(frozen=True)
+class _TrainingBatch:
+    store: Store
+    places: list[tuple[Ref, np.ndarray]]
+    change: Change
+
+    def images(self) -> Iterator[tuple[np.ndarray | UnreadableImage, int]]:
+        for place in self.places:
+            for entry in read_images(self.store, *place):
+                image = as_image(entry.picture)
+                if self.change == "disturbed":
+                    yield disturbed(image, np.random.default_rng(entry.id)), entry.id
+                else:
+                    yield turned(image, self.change), entry.id
+
+
+@dataclass(frozen=True)
+class TrainingImages:
+    collection: Collection
+    positions: np.ndarray  # rising
+    change: Change = 0
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def batch(self, start: int, stop: int) -> Batch:
+        return _TrainingBatch(
+            self.collection.store, self.collection.locate(self.positions[start:stop]), self.change
+        )

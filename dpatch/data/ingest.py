@@ -1,0 +1,199 @@
+"""Decoding a source on the workers into image shards: as they are, or at a recipe's working size."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dpatch import images
+from dpatch.data.image_shards import Collection, Entry, compact_picture, write_images
+from dpatch.data.sources import Part, Source
+from dpatch.data.survey import Extents, Survey, extents_of, survey, widest
+from dpatch.errors import InputError, UnreadableImage
+from dpatch.features.planes import working_shape
+from dpatch.features.points import MOST_IMAGES
+from dpatch.images import Picture
+from dpatch.runtime.jobs import writing
+from dpatch.runtime.journal import Journal
+from dpatch.runtime.runner import Runner
+from dpatch.settings import Settings
+from dpatch.store.files import Store, digest
+from dpatch.store.manifest import Manifest
+
+Ranges = Mapping[str, Sequence[float]]
+
+MOST_UNREADABLE = 0.05
+_SEGMENT_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """From a decoded picture to a model's working image."""
+
+    settings: Settings
+    ranges: Ranges
+
+    def __call__(self, picture: Picture) -> np.ndarray:
+        bounds = images.value_range(picture, self.ranges, self.settings.value_range)
+        shape = working_shape(picture.values.shape[0], picture.values.shape[1], self.settings)
+        return images.working_image(picture, bounds, shape, self.settings.keeps_colour)
+
+    def each(self, part: Part) -> Iterator[np.ndarray | UnreadableImage]:
+        for picture in part.pictures(self.settings.frames):
+            try:
+                yield picture if isinstance(picture, UnreadableImage) else self(picture)
+            except UnreadableImage as error:
+                yield UnreadableImage(str(error))
+
+
+class Ingested(NamedTuple):
+    collection: Collection
+    ranges: Ranges
+    failures: list[tuple[str, str]]  # path and cause
+
+
+def class_numbers(source: Source, known: Sequence[Any] = ()) -> tuple[list[Any], np.ndarray]:
+    """The `known` classes followed by the source's new ones, and each image's number among them, or −1."""
+    labels = source.labels or [""] * len(source)
+    classes = [*known, *sorted(set(labels) - {""} - set(known))]
+    numbers = {label: number for number, label in enumerate(classes)}
+    return classes, np.array([numbers.get(label, -1) for label in labels], np.int32)
+
+
+def images_per_shard(count: int, area: float) -> int:
+    """Enough pixels to be worth a task, and few enough that their patches fit into memory."""
+    return int(np.clip(np.clip(count * area / 16, 2**17, 2**19) / area, 1, 4096))
+
+
+def _decode(
+    store: Store, part: Part, heads: list[tuple[int, int, str]], prepare: Preparation, working: bool
+) -> dict[str, Any]:
+    """`heads` are each image's id, label and path."""
+    shards, failures, entries, size = [], [], [], 0
+    extents: Extents = {}
+    for head, picture in zip(heads, part.pictures(prepare.settings.frames), strict=True):
+        try:
+            if isinstance(picture, UnreadableImage):
+                raise picture
+            extents = widest([extents, extents_of([picture])]) if picture.range is None else extents
+            kept = picture
+            if working:
+                kept = compact_picture(prepare(picture))
+            elif override := prepare.settings.value_range:
+                kept = replace(picture, range=images.value_range(picture, {}, override))
+        except UnreadableImage as error:
+            failures.append((head[2], str(error)))
+            continue
+        entries.append(Entry(*head, (picture.values.shape[0], picture.values.shape[1]), kept))
+        size += kept.values.nbytes
+        if size > _SEGMENT_BYTES:
+            shards.append(write_images(store, entries))
+            entries, size = [], 0
+    if entries:
+        shards.append(write_images(store, entries))
+    return {"shards": shards, "failures": failures, "extents": extents}
+
+
+def ingest_images(
+    journal: Journal,
+    source: Source,
+    labels: np.ndarray,
+    seen: Survey,
+    settings: Settings,
+    *,
+    rows: np.ndarray | None = None,
+    first_id: int = 0,
+    fixed: Ranges | None = None,
+    working: bool = True,
+) -> Ingested:
+    """Store the source's images, or its `rows`. Ranges are fixed from these images unless they are given."""
+    rows = np.arange(len(source)) if rows is None else rows
+    if first_id + len(source) > MOST_IMAGES:
+        raise InputError(f"a model holds at most {MOST_IMAGES:,} images; split the collection")
+    journal.runner.reach(source.places())
+    area = seen.working_area(settings) if working else float(seen.shapes.prod(axis=1).mean()) / 16
+    step = images_per_shard(len(rows), area)
+
+    def attempt(ranges: Ranges) -> tuple[str, list[Any]]:
+        key = digest(
+            source.key,
+            rows.tolist(),
+            labels.tolist(),
+            first_id,
+            settings.of_stages("images"),
+            settings.keeps_colour,
+            ranges,
+        )
+        tasks = []
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            heads = [(first_id + row, int(labels[row]), source.paths[row]) for row in some.tolist()]
+            tasks.append(
+                partial(
+                    _decode, journal.store, source.part(some), heads, Preparation(settings, ranges), working
+                )
+            )
+        return key, journal.map("decode-images", key, tasks)
+
+    # The sample nearly always foretells the ranges. Where it does not, decode again.
+    ranges = images.fix_ranges(seen.extents) if fixed is None else fixed
+    key, results = attempt(ranges)
+    if (
+        fixed is None
+        and (true := images.fix_ranges(widest(result["extents"] for result in results))) != ranges
+    ):
+        ranges = true
+        if working and not settings.value_range:
+            key, results = attempt(ranges)
+    failures = [(path, cause) for result in results for path, cause in result["failures"]]
+    shards = [shard for result in results for shard in result["shards"]]
+    if not shards or (failures and source.root is None):
+        raise InputError(": ".join(failures[0]))
+    return Ingested(Collection(journal.store, shards, key), ranges, failures)
+
+
+def refuse_losses(ingested: Ingested, source: Source, classes: Sequence[Any], labels: np.ndarray) -> None:
+    """Training goes on without a few unreadable images, but not without many, or without a class."""
+    failures = [*source.failures, *ingested.failures]
+    total = len(source) + len(source.failures)
+    lost = [classes[label] for label in np.setdiff1d(labels[labels >= 0], ingested.collection.labels)]
+    if lost or len(failures) > MOST_UNREADABLE * total:
+        what = (
+            f"no image of the class {lost[0]!r} is"
+            if lost
+            else f"{len(failures)} of {total} images (over 5%) are not"
+        )
+        named = "; ".join(f"{path} ({cause})" for path, cause in failures[:3])
+        raise InputError(
+            f"{what} readable; mend or remove {named}{' and the others' if len(failures) > 3 else ''}"
+        )
+
+
+def ingest(
+    runner: Runner, source: Source, store: Store, settings: Settings, overwrite: bool = False
+) -> Manifest:
+    """Make an image store, which keeps each image at its own size and depth."""
+    options = {
+        name: settings.stored()[name] for name in ("value_range", "frames") if name in settings.stored()
+    }
+    key = digest("ingest", source.key, options)
+    with writing(store, "images", "ingest", runner, key, overwrite) as writer:
+        if writer.manifest and writer.manifest["key"] == key and not overwrite:
+            return writer.manifest
+        classes, labels = class_numbers(source)
+        found = ingest_images(
+            writer.journal, source, labels, survey(source, settings.frames), settings, working=False
+        )
+        record = {
+            "key": key,
+            "generation": 1,
+            "options": options,
+            "classes": classes,
+            "ranges": found.ranges,
+            "images": found.collection.shards,
+            "failures": [*source.failures, *found.failures],
+        }
+        writer.commit(record)
+        return record

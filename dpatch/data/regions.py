@@ -1,0 +1,88 @@
+"""Single images to look at: one of the user's, or those that a model holds, by their ids."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dpatch import images
+from dpatch.data.image_shards import Collection, Entry, as_image, read_images
+from dpatch.data.ingest import Preparation
+from dpatch.data.sources import Source, open_source
+from dpatch.errors import InputError, UnreadableImage
+from dpatch.features.boxes import in_pixels
+from dpatch.features.planes import resized, scaled_shape
+from dpatch.images import Picture
+from dpatch.results import Region
+
+WHOLE = np.array([0.0, 0.0, 1.0, 1.0])
+
+# The longer side of a picture that goes into a result.
+_SHOWN_SIDE = 512
+
+
+def one_image(given: Any) -> Source:
+    """`given` is the path of one image, or its pixels."""
+    source = open_source(given if isinstance(given, str | os.PathLike) else [np.asarray(given)])
+    if len(source) > 1:
+        raise InputError(f"{given} holds {len(source):,} images; give one of them")
+    return source
+
+
+def _shown_shape(height: int, width: int) -> tuple[int, int]:
+    return scaled_shape(height, width, min(_SHOWN_SIDE / max(height, width), 1))
+
+
+def as_bytes(image: np.ndarray) -> np.ndarray:
+    small = resized(image, _shown_shape(image.shape[0], image.shape[1]))
+    return np.rint(np.clip(small, 0, 1) * 255).astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class UsersImage:
+    path: str
+    picture: Picture
+    bounds: tuple[float, float]  # the values that mean black and white
+
+    @staticmethod
+    def of(source: Source, row: int, prepare: Preparation) -> "UsersImage":
+        picture = next(source.part(np.array([row])).pictures(prepare.settings.frames))
+        try:
+            if isinstance(picture, UnreadableImage):
+                raise picture
+            bounds = images.value_range(picture, prepare.ranges, prepare.settings.value_range)
+        except UnreadableImage as error:
+            raise InputError(f"{source.paths[row]}: {error}") from None
+        return UsersImage(source.paths[row], picture, bounds)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.picture.values.shape[0], self.picture.values.shape[1]
+
+    def cut(self, x: int, y: int, width: int, height: int) -> "UsersImage":
+        return replace(
+            self, picture=replace(self.picture, values=self.picture.values[y : y + height, x : x + width])
+        )
+
+    def scaled(self, shape: tuple[int, int], colour: bool) -> np.ndarray:
+        return images.working_image(self.picture, self.bounds, shape, colour)
+
+    def region(self) -> Region:
+        shown = as_bytes(self.scaled(_shown_shape(*self.size), self.picture.values.shape[2] == 3))
+        return Region(self.path, None, self.size, (0, 0, *self.size[::-1]), shown)
+
+
+def entries_of(collection: Collection, ids: Iterable[int]) -> Iterator[Entry]:
+    """Each of these images once, by rising id."""
+    positions = np.searchsorted(collection.ids, np.unique(np.fromiter(ids, np.int64)))
+    for place in collection.locate(positions):
+        yield from read_images(collection.store, *place)
+
+
+def region_of(entry: Entry, classes: list[Any], box: np.ndarray = WHOLE) -> Region:
+    """`box` is relative, and `classes` are those of the model's record."""
+    label = classes[entry.label] if entry.label >= 0 else None
+    place = tuple(in_pixels(box, entry.size).tolist())
+    return Region(entry.path, label, entry.size, place, as_bytes(as_image(entry.picture)))

@@ -1,0 +1,259 @@
+"""Whatever a user gives as images, behind one interface: it can be counted, and cut into parts for tasks."""
+
+import functools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import xxhash
+
+from dpatch import images
+from dpatch.data.image_shards import Collection, read_images
+from dpatch.errors import InputError, UnreadableImage
+from dpatch.images import Picture, locations
+from dpatch.runtime.arrays import materialise
+from dpatch.store import manifest
+from dpatch.store.files import Store, digest
+from dpatch.store.segments import Ref
+
+Decoded = Picture | UnreadableImage
+
+
+class Part(Protocol):
+    """Some images, small to send, and decoded where they are needed."""
+
+    def pictures(self, frames: str) -> Iterator[Decoded]: ...
+
+
+def _each(decode: Any, items: Iterable[Any], frames: str) -> Iterator[Decoded]:
+    for item in items:
+        try:
+            yield decode(item, frames=frames)
+        except UnreadableImage as error:
+            yield UnreadableImage(str(error))  # Without the traceback, which holds the pixels.
+
+
+@dataclass(frozen=True)
+class _Files:
+    paths: Sequence[str]
+
+    def pictures(self, frames: str) -> Iterator[Decoded]:
+        return _each(images.decode, self.paths, frames)
+
+
+@dataclass(frozen=True)
+class _Arrays:
+    arrays: Any
+    sizes: np.ndarray | None  # where the arrays are padded: each image's own height and width
+
+    def pictures(self, frames: str) -> Iterator[Decoded]:
+        arrays = materialise(self.arrays) if _is_lazy(self.arrays) else self.arrays
+        if self.sizes is not None:
+            arrays = (
+                array[:height, :width] for array, (height, width) in zip(arrays, self.sizes, strict=True)
+            )
+        return _each(images.from_array, arrays, frames)
+
+
+@dataclass(frozen=True)
+class _Stored:
+    store: Store
+    places: list[tuple[Ref, np.ndarray]]
+
+    def pictures(self, frames: str) -> Iterator[Decoded]:
+        return (entry.picture for place in self.places for entry in read_images(self.store, *place))
+
+
+@dataclass
+class Source:
+    paths: list[str]
+    labels: list[Any] | None
+    root: str | None  # where the images lie; None if they are in memory
+
+    # Settings that the images were ingested with, and the files that were unreadable then.
+    options: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    failures: list[tuple[str, str]] = field(default_factory=list, kw_only=True)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def part(self, rows: np.ndarray) -> Part:
+        raise NotImplementedError
+
+    def _content(self) -> Any:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Changes when an image or a label does."""
+        return digest(self._content(), self.paths, self.labels)
+
+    def places(self) -> list[str]:
+        """What a worker must reach to read the images."""
+        return [self.root] if self.root else []
+
+
+@dataclass
+class _FileSource(Source):
+    stamps: list[str]
+
+    def part(self, rows: np.ndarray) -> Part:
+        return _Files([self.paths[row] for row in rows])
+
+    def _content(self) -> Any:
+        return self.stamps
+
+    def places(self) -> list[str]:
+        present = [path for path, stamp in zip(self.paths, self.stamps, strict=True) if stamp]
+        ends = [(locations.split_member(path) or ("", path))[1] for path in present[:1] + present[-1:]]
+        return sorted({locations.without_file_scheme(path) for path in ends})
+
+
+@dataclass
+class _ArraySource(Source):
+    arrays: Any
+    sizes: np.ndarray | None
+
+    def part(self, rows: np.ndarray) -> Part:
+        sizes = None if self.sizes is None else self.sizes[rows]
+        if isinstance(self.arrays, list):
+            return _Arrays([self.arrays[row] for row in rows], sizes)
+        consecutive = len(rows) and (np.diff(rows) == 1).all()
+        return _Arrays(self.arrays[slice(rows[0], rows[-1] + 1) if consecutive else rows], sizes)
+
+    def _content(self) -> Any:
+        sizes = None if self.sizes is None else self.sizes.tolist()
+        if _is_lazy(self.arrays):
+            return self.arrays.name, sizes
+        content = xxhash.xxh3_128()
+        for array in map(np.asarray, self.arrays):
+            content.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+        return content.hexdigest(), sizes
+
+
+@dataclass
+class _StoreSource(Source):
+    collection: Collection
+
+    def part(self, rows: np.ndarray) -> Part:
+        return _Stored(self.collection.store, self.collection.locate(rows))
+
+    def _content(self) -> Any:
+        return self.collection.key
+
+
+def _is_lazy(array: Any) -> bool:
+    return hasattr(array, "__dask_graph__")
+
+
+def open_source(given: Any, labels: Any = None, *, need_labels: bool = False) -> Source:
+    """`given` is a path or URL, an array of images, or a sequence of arrays or of paths.
+
+    `labels` take the place of any that come with the images.
+    """
+    if isinstance(given, str | os.PathLike):
+        source = _at_path(os.fspath(given), need_labels and labels is None)
+    else:
+        source = _in_memory(given)
+    if not len(source):
+        raise InputError("there are no images; give at least one")
+    if labels is not None:
+        source.labels = plain_labels(labels, len(source))
+    if need_labels:
+        if source.labels is None:
+            raise InputError("the images have no labels; give one for each")
+        if "" in source.labels:
+            path = source.paths[source.labels.index("")]
+            raise InputError(f"{path} has no label; give each class a subfolder, or use a CSV of path,label")
+    return source
+
+
+def spellings(given: str | os.PathLike[str]) -> list[list[str]]:
+    """For each thing that a path names, the image paths or folders under which a model may know it."""
+    text = os.fspath(given)
+    names = [locations.as_text(locations.resolve(text)), text]
+    try:
+        source = open_source(text)
+    except InputError:
+        return [names]
+    is_list = source.root is not None and Store(source.root).system.isfile(source.root) and len(source) > 1
+    return [[path] for path in source.paths] if is_list else [names + source.paths]
+
+
+def plain_labels(labels: Any, count: int) -> list[Any]:
+    """Text, numbers or booleans, as Python's own types."""
+    array = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
+    if array.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"there are {count} images, but the labels have shape {array.shape}; give one for each"
+        )
+    values = [label.item() if isinstance(label, np.generic) else label for label in array.ravel().tolist()]
+    for row, label in enumerate(values):
+        if not isinstance(label, str | int | float) or label != label:
+            raise InputError(f"the label of image {row} is {label!r}; give text or a number")
+        if isinstance(label, str) != isinstance(values[0], str):
+            raise InputError(
+                f"the labels mix text and numbers, as in {values[0]!r} and {label!r}; use one kind"
+            )
+    return values
+
+
+def _at_path(path: str, need_labels: bool) -> Source:
+    if path and "::" not in path and not path.startswith("http"):
+        store = Store.at(path)
+        if store.system.isfile(store.path(manifest.ROOT)) or (store.is_local and manifest.is_store(store)):
+            return _from_store(store)
+    listing = images.list_images(path, need_labels=need_labels)
+    return _FileSource(listing.paths, list(listing.labels), locations.resolve(path), listing.stamps)
+
+
+def _from_store(store: Store) -> Source:
+    record = manifest.read_manifest(store)
+    if not record.get("images"):
+        raise InputError(f"{store} holds no images; give a folder, a CSV file or an ingested store")
+    collection = Collection(store, record["images"], record["key"], record.get("removed", ()))
+    labels = [record["classes"][label] if label >= 0 else "" for label in collection.labels]
+    failures = [(path, cause) for path, cause in record["failures"]]
+    options = record.get("options", {})
+    return _StoreSource(collection.paths(), labels, store.url, collection, options=options, failures=failures)
+
+
+def _in_memory(given: Any) -> Source:
+    sizes = labels = None
+    if hasattr(given, "data_vars") and "pixels" in given.data_vars:
+        given = given["pixels"]
+    if hasattr(given, "coords"):
+        if all(
+            name in given.coords and given.coords[name].dims == given.dims[:1] for name in ("height", "width")
+        ):
+            sizes = np.stack([given.coords["height"].values, given.coords["width"].values], axis=1)
+        if "label" in given.coords and given.coords["label"].dims == given.dims[:1]:
+            labels = plain_labels(given.coords["label"].values, len(given))
+        given = given.data
+    if getattr(given, "dtype", np.dtype(object)).kind in "OUT" and not hasattr(given, "columns"):
+        if not isinstance(given, Iterable):
+            raise InputError(
+                f"images cannot be a {type(given).__name__}; give a path, an array or a list of arrays"
+            )
+        given = list(given)
+        if given and all(isinstance(item, str | os.PathLike) for item in given):
+            return _from_paths([locations.as_text(locations.resolve(os.fspath(item))) for item in given])
+    elif len(given.shape) not in (3, 4):
+        raise InputError(
+            f"the images have shape {given.shape}; reshape them to (images, height, width) "
+            "or (images, height, width, channels)"
+        )
+    elif len(given.shape) == 3 and given.shape[2] in (3, 4) and given.shape[1] > 16:
+        raise InputError(f"an array of shape {given.shape} looks like one colour image; put it into a list")
+    elif len(given.shape) == 4 and given.shape[1] in (1, 3) and given.shape[3] > 4:
+        raise InputError(
+            f"the images have shape {given.shape}; move the channels last, with transpose(0, 2, 3, 1)"
+        )
+    return _ArraySource([f"image {row}" for row in range(len(given))], labels, None, given, sizes)
+
+
+def _from_paths(paths: list[str]) -> Source:
+    stamps = [locations.local_stamp(os.stat(path)) if os.path.exists(path) else "" for path in paths]
+    return _FileSource(paths, None, os.path.dirname(paths[0]), stamps)

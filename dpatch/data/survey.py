@@ -1,0 +1,85 @@
+"""A look at a few of the images, from which sizes, ranges and the plan follow."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpatch import images
+from dpatch.data.sources import Source
+from dpatch.errors import InputError, UnreadableImage
+from dpatch.features.planes import scaled_shape, working_shape
+from dpatch.images import Picture
+from dpatch.settings import Settings
+
+_SAMPLE = 48
+_MOST_PIXELS = 2 * 10**8
+_KEPT_SIDE = 512
+
+Extents = dict[str, tuple[float, float]]
+
+
+def extents_of(pictures: Iterable[Picture]) -> Extents:
+    """The least and greatest value of each kind of picture whose header gives no range."""
+    return widest(
+        {p.kind: (float(p.values.min()), float(p.values.max()))} for p in pictures if p.range is None
+    )
+
+
+def widest(extents: Iterable[Extents]) -> Extents:
+    merged: Extents = {}
+    for part in extents:
+        for kind, (low, high) in part.items():
+            known = merged.get(kind, (low, high))
+            merged[kind] = min(known[0], low), max(known[1], high)
+    return merged
+
+
+@dataclass(frozen=True)
+class Survey:
+    count: int
+    shapes: np.ndarray  # (sample, 2)
+    extents: Extents
+    colour: bool  # most images have some
+    pictures: list[Picture]  # large ones thinned out
+
+    @property
+    def shorter_side(self) -> int:
+        return int(np.median(self.shapes.min(axis=1)))
+
+    def working_area(self, settings: Settings) -> float:
+        return float(np.mean([np.prod(working_shape(h, w, settings)) for h, w in self.shapes.tolist()]))
+
+    def working_images(self, settings: Settings) -> Iterator[np.ndarray]:
+        """Near enough for estimates."""
+        ranges = images.fix_ranges(self.extents)
+        for picture, (height, width) in zip(self.pictures, self.shapes.tolist(), strict=True):
+            bounds = images.value_range(picture, ranges, settings.value_range, check=False)
+            yield images.working_image(
+                picture, bounds, working_shape(height, width, settings), settings.keeps_colour
+            )
+
+
+def survey(source: Source, frames: str) -> Survey:
+    """Looks at images from all over the source, and at fewer if they are huge."""
+    rows = np.unique(np.linspace(0, len(source) - 1, _SAMPLE).astype(int))
+    shapes: list[tuple[int, int]] = []
+    kept, extents, failure = [], [], ""
+    for first in (0, 2, 1, 3):
+        if not len(some := rows[first::4]) or sum(h * w for h, w in shapes) > _MOST_PIXELS:
+            continue
+        for row, picture in zip(some, source.part(some).pictures(frames), strict=True):
+            if isinstance(picture, UnreadableImage):
+                failure = failure or f"{source.paths[row]}: {picture}"
+                continue
+            height, width = picture.values.shape[:2]
+            step = max(height // scaled_shape(height, width, _KEPT_SIDE / min(height, width))[0], 1)
+            shapes.append((height, width))
+            extents.append(extents_of([picture]))
+            kept.append(Picture(picture.values[::step, ::step].copy(), picture.range, picture.windowed))
+            if sum(h * w for h, w in shapes) > _MOST_PIXELS:
+                break
+    if not kept:
+        raise InputError(f"no image could be read; the first is {failure}")
+    coloured = sum(bool((p.values != p.values[:, :, :1]).any()) for p in kept)
+    return Survey(len(source), np.array(shapes), widest(extents), 2 * coloured > len(kept), kept)

@@ -1,0 +1,1 @@
+"""The descriptors: from an image to its patches."""

@@ -1,0 +1,1 @@
+"""The heads: from an image's patches to evidence for each class."""

@@ -1,1 +1,0 @@
-"""The sharded index: one shard's cells, graph and search, and the router between shards."""

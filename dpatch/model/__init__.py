@@ -1,0 +1,1 @@
+"""Members, generations, calibration and the preset `auto`."""

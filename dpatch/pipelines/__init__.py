@@ -1,1 +1,0 @@
-"""The verbs, composed of stages. Tasks get paths and return plain data."""

@@ -1,0 +1,42 @@
+"""Where the work runs."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from dpatch.errors import InputError
+from dpatch.runtime.runner import Runner, ThreadRunner, Watcher, running
+from dpatch.settings import Settings
+
+
+@contextlib.contextmanager
+def session(
+    run: Settings,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    *,
+    large: bool = False,
+    watchers: Iterable[Watcher] = (),
+) -> Iterator[Runner]:
+    """A runner on the `scheduler`, or on a local cluster of `workers`, or on one for each core if the job
+    is `large`. Otherwise it uses the current Dask client, or this process.
+    """
+    if scheduler is not None and workers is not None:
+        raise InputError("--scheduler and --workers exclude each other; give one of them")
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers cannot be {workers}; give 1 or more")
+    if large and scheduler is None and workers is None and (cores := ThreadRunner().threads) > 1:
+        workers = cores
+    cluster: Any = contextlib.nullcontext()
+    if scheduler is not None or workers:
+        from dpatch.runtime import clusters
+
+        cluster = (
+            clusters.local_cluster(workers, run.memory)
+            if workers
+            else clusters.remote_cluster(scheduler or "")
+        )
+    with cluster as client, running(client, watchers, run.memory, run.wait) as runner:
+        if client:
+            runner.note(f"Dashboard: {clusters.dashboard_of(client)}")
+        yield runner

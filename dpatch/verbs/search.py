@@ -1,0 +1,161 @@
+"""Search by region. The query is tried at many sizes, since a crop does not know the scale of its source."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dpatch.ann.lookup import Request, look_up
+from dpatch.data.image_shards import as_image, read_images
+from dpatch.data.regions import UsersImage, entries_of, region_of
+from dpatch.data.sources import Source
+from dpatch.describe.patches import encoder_of
+from dpatch.errors import InputError
+from dpatch.features.alignment import align, template_of
+from dpatch.features.boxes import in_pixels, relative_boxes
+from dpatch.features.planes import planes_of, resized, scaled_shape, working_shape
+from dpatch.features.points import find_points
+from dpatch.kernels.scores import Queries
+from dpatch.kernels.shortlist import Neighbours
+from dpatch.model.model import Model
+from dpatch.results import Match, Matches
+from dpatch.runtime.runner import Runner
+from dpatch.settings import Settings
+from dpatch.store.files import Store
+from dpatch.store.segments import Ref
+from dpatch.verbs.matching import Proposal, proposals
+from dpatch.verbs.search_index import Searchable
+
+# Sizes of the query per doubling, and its largest area as a multiple of an indexed image's.
+_STEPS, _LARGEST = 5, 2.0
+
+# At each size: the patches that are looked up, and the neighbours of each.
+_PATCHES, _NEIGHBOURS = 1200, 8
+
+# Places whose pixels are compared, beyond two for each result.
+_SPARE_PLACES = 40
+
+
+@dataclass(frozen=True)
+class _AtSize:
+    store: Store
+    projection: Ref
+    settings: Settings
+    image: np.ndarray
+    count: int
+
+    def load(self) -> tuple[Queries, Any]:
+        # The index may hold patches anywhere, so the query offers one at every pixel.
+        dense = replace(
+            self.settings, scales=(), points=("variance",), stride=1, patches=_PATCHES, threshold=1e-5
+        )
+        planes = planes_of(self.image, dense)
+        points = find_points(planes, dense)
+        vectors = encoder_of(self.store, self.projection, dense).vectors(planes, points)
+        return Queries.of(vectors), relative_boxes(points, self.image.shape, dense)
+
+    def finish(self, found: Neighbours, context: Any) -> list[Proposal]:
+        # More patches also give more votes by chance.
+        chance = math.sqrt(len(context) + 50)
+        own = proposals(found, context, self.settings, self.count)
+        return [proposal._replace(votes=proposal.votes / chance) for proposal in own]
+
+
+def _judge(
+    store: Store, pixels: Ref, rows: np.ndarray, places: dict[int, list[np.ndarray]], template: np.ndarray
+) -> list[tuple[float, int, np.ndarray]]:
+    """For each image: its best similarity, its id, and the relative box."""
+    judged = []
+    for entry in read_images(store, pixels, rows):
+        image = as_image(entry.picture)
+        similarity, place = max(
+            (align(template, image, own) for own in places[entry.id]), key=lambda own: own[0]
+        )
+        judged.append((similarity, entry.id, place / in_pixels(np.ones(4), image.shape)))
+    return judged
+
+
+def _checked_box(box: Any, size: tuple[int, int]) -> tuple[int, int, int, int]:
+    """`box` is four numbers, or the text X,Y,W,H, or None for the whole image."""
+    if box is None:
+        return 0, 0, size[1], size[0]
+    try:
+        x, y, width, height = (
+            round(float(part)) for part in (box.split(",") if isinstance(box, str) else box)
+        )
+    except (ValueError, TypeError, OverflowError):
+        raise InputError(f"the box cannot be {box!r}; give X,Y,W,H in pixels, such as 10,20,64,48") from None
+    if min(x, y) < 0 or min(width, height) < 2 or x + width > size[1] or y + height > size[0]:
+        raise InputError(
+            f"the box {x},{y},{width},{height} does not fit the image, which is {size[1]} wide and {size[0]} "
+            "high; give X,Y,W,H inside it, with sides of at least 2"
+        )
+    return x, y, width, height
+
+
+def _shapes(size: tuple[int, int], usual: float, area: float, settings: Settings) -> list[tuple[int, int]]:
+    """The sizes to try, in steps from the factor `usual`: from about one patch to more than a whole image."""
+    largest = math.sqrt(_LARGEST * area / (size[0] * size[1]))
+    smallest = min(max(settings.patch_size - settings.margin, 2) / min(size), largest)
+    first, last = (round(_STEPS * math.log2(factor / usual)) for factor in (smallest, largest))
+    return sorted({scaled_shape(*size, usual * 2 ** (step / _STEPS)) for step in range(first, last + 1)})
+
+
+@dataclass(frozen=True)
+class Query:
+    """Checked before any index is built for it."""
+
+    image: UsersImage
+    box: tuple[int, int, int, int]
+    k: int
+
+    @staticmethod
+    def of(source: Source, model: Model, box: Any = None, k: int = 10) -> "Query":
+        if isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1:
+            raise InputError(f"k cannot be {k!r}; give a whole number of at least 1")
+        image = UsersImage.of(source, 0, model.preparation)
+        box = _checked_box(box, image.size)
+        values = image.cut(*box).picture.values
+        if (values.min(axis=(0, 1)) == values.max(axis=(0, 1))).all():
+            raise InputError("the query is all one shade; give an image or a box with some detail")
+        return Query(image, box, int(k))
+
+
+def search(runner: Runner, index: Searchable, query: Query, workdir: str | None = None) -> Matches:
+    """Up to k images, each with the place that is most like the query."""
+    model, member, settings = index.model, index.member, Settings.of(index.member["settings"])
+    whole, box, held = query.image, query.box, model.collection()
+    part, k = whole.cut(*box), min(query.k, len(held))
+
+    shrink = settings.patch_size / min(settings.scales or (settings.patch_size,))
+    usual = shrink * working_shape(*whole.size, model.settings)[0] / whole.size[0]
+    area = shrink**2 * max(shard["area"] / shard["count"] for shard in held.shards)
+    shapes = _shapes(part.size, usual, area, settings)
+    pixels = part.scaled(scaled_shape(*part.size, min(3 * shapes[-1][0] / part.size[0], 1)), settings.colour)
+
+    count = 2 * k + _SPARE_PLACES
+    lookups = [
+        _AtSize(model.store, member["projection"], settings, resized(pixels, own), count) for own in shapes
+    ]
+    request = Request(min(max(_NEIGHBOURS, k // 4), 64))
+    proposed: Sequence[Sequence[Proposal]] = look_up(
+        runner, "match-patches", model.index(member), lookups, request, workdir
+    )
+    places: dict[int, list[np.ndarray]] = {}
+    for rank, proposal in enumerate(sorted((one for own in proposed for one in own), key=lambda p: -p.votes)):
+        if rank >= count and len(places) >= 2 * k:
+            break
+        places.setdefault(proposal.image, []).append(proposal.place)
+
+    located = held.locate(np.searchsorted(held.ids, sorted(places)))
+    tasks = [partial(_judge, model.store, *own, places) for own in located]
+    judged = [one for own in runner.map("align-pixels", tasks, template_of(pixels)) for one in own]
+    best = sorted(judged, key=lambda one: -one[0])[:k]
+    boxes = {image: place for _, image, place in best}
+    regions = {e.id: region_of(e, model.record["classes"], boxes[e.id]) for e in entries_of(held, boxes)}
+    found = [Match(regions[image], max(score, 0), regions[image].box[2] / box[2]) for score, image, _ in best]
+    return Matches(replace(whole.region(), box=box), found)

@@ -1,0 +1,133 @@
+"""An index of the user's own vectors, with no images."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from dpatch.ann.build import build_tier, row_bytes
+from dpatch.ann.lookup import TASK_BYTES, Index, Request, look_up
+from dpatch.ann.vectors import ArrayVectors, centred, finite_vectors
+from dpatch.data.sources import plain_labels
+from dpatch.errors import InputError
+from dpatch.kernels.blocks import GROUP, LABEL, numbered
+from dpatch.kernels.scores import Queries
+from dpatch.kernels.shortlist import Neighbours
+from dpatch.runtime.jobs import writing
+from dpatch.runtime.runner import Runner
+from dpatch.settings import Settings
+from dpatch.store.files import Store, digest
+from dpatch.store.manifest import Manifest
+
+MOST_DIMENSIONS = 16_384
+
+
+def _matrix(values: Any, what: str) -> Any:
+    values = values.data if hasattr(values, "coords") else values
+    try:
+        values = values if hasattr(values, "__dask_graph__") else np.asarray(values)
+    except ValueError:
+        raise InputError(f"the {what} differ in length; give an array of shape (rows, dimensions)") from None
+    if values.ndim != 2 or not 0 < values.shape[1] <= MOST_DIMENSIONS:
+        raise InputError(
+            f"the {what} have shape {values.shape}; give (rows, dimensions), with 1 to {MOST_DIMENSIONS:,} dimensions"
+        )
+    return values
+
+
+def _numbers(values: Any, count: int, what: str) -> tuple[list[Any], np.ndarray]:
+    """The distinct values, and each row's number among them."""
+    array = np.asarray(values)
+    if array.shape != (count,):
+        raise InputError(
+            f"there are {count} vectors, but the {what} have shape {array.shape}; give one for each"
+        )
+    distinct, numbers = np.unique(
+        plain_labels(array, count) if array.dtype.kind in "Of" else array, return_inverse=True
+    )
+    return distinct.tolist(), numbers
+
+
+def build_index(
+    runner: Runner, vectors: Any, store: Store, labels: Any, groups: Any, settings: Settings, overwrite: bool
+) -> Manifest:
+    vectors = _matrix(vectors, "vectors")
+    count, dimensions = vectors.shape
+    if not count:
+        raise InputError("there are no vectors; give at least one row")
+    tags, classes = numbered(count), None
+    if labels is not None:
+        classes, tags[:, LABEL] = _numbers(labels, count, "labels")
+    # Without groups, rows that follow each other may still overlap, and would flatter the measured recall.
+    near = np.arange(count) // int(np.clip(count // 64, 1, 4096))
+    tags[:, GROUP] = near if groups is None else _numbers(groups, count, "groups")[1]
+    if tags[:, GROUP].max() == 0:
+        tags[:, GROUP] = near
+
+    step = max(TASK_BYTES // 4 // row_bytes(dimensions), 1)
+    content = xxhash.xxh3_128(tags.data)
+    if hasattr(vectors, "__dask_graph__"):
+        content.update(vectors.name.encode())
+    else:
+        for start in range(0, count, step):
+            content.update(
+                np.ascontiguousarray(finite_vectors(vectors[start : start + step], "vectors")).data
+            )
+    options = {name: getattr(settings, name) for name in ("index", "recall", "shard_size", "seed")}
+    key = digest("index", content.hexdigest(), dimensions, classes, options)
+    with writing(store, "index", "build", runner, key, overwrite) as writer:
+        if writer.manifest and writer.manifest["key"] == key and not overwrite:
+            return writer.manifest
+        sample = finite_vectors(vectors[:: math.ceil(count / 4096)], "vectors")
+        # An offset that is no larger than the spread does no harm, and leaving it keeps every value exact.
+        middle = np.median(sample, axis=0)
+        centre = np.where(np.abs(middle) > 4 * np.sqrt(sample.var(axis=0).mean()), middle, 0).astype(
+            np.float32
+        )
+        parts = [
+            ArrayVectors(vectors[a : a + step], tags[a : a + step], centre) for a in range(0, count, step)
+        ]
+        tier = build_tier(writer.journal, key, parts, dimensions, settings, ks=(1, 10))
+        record = {
+            "key": key,
+            "generation": 1,
+            "options": options,
+            "classes": classes,
+            "centre": centre.tolist(),
+            "tiers": [tier],
+        }
+        writer.commit(record)
+        return record
+
+
+@dataclass(frozen=True)
+class _Rows:
+    values: Any
+    centre: np.ndarray
+
+    def load(self) -> tuple[Queries, None]:
+        return Queries.of(centred(self.values, self.centre, "queries")), None
+
+    def finish(self, found: Neighbours, context: None) -> Neighbours:
+        return found
+
+
+def search_index(
+    runner: Runner, store: Store, record: Manifest, queries: Any, request: Request, workdir: str | None
+) -> Neighbours:
+    queries, centre = _matrix(queries, "queries"), np.array(record["centre"], np.float32)
+    if queries.shape[1] != len(centre):
+        raise InputError(
+            f"the queries have {queries.shape[1]} dimensions and the index {len(centre)}; make them match"
+        )
+    if not len(queries):
+        return Neighbours.empty(0, request.k)
+    runner.reach([store.url])
+    most = max(TASK_BYTES // (row_bytes(len(centre)) + 16 * request.k), 1)
+    batches = math.ceil(len(queries) / most / runner.threads) * runner.threads
+    step = max(math.ceil(len(queries) / batches), min(1024, most))
+    lookups = [_Rows(queries[start : start + step], centre) for start in range(0, len(queries), step)]
+    found = look_up(runner, "search-shards", Index(store, record["tiers"]), lookups, request, workdir)
+    return found[0] if len(found) == 1 else Neighbours(*map(np.concatenate, zip(*found, strict=True)))

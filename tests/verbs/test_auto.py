@@ -1,0 +1,65 @@
+import tomllib
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import dpatch
+from dpatch import PatchClassifier
+from tests.support import cli
+
+
+def stripes(count, seed):
+    """Two textures with no up or down: bent stripes, fine or coarse, in much noise."""
+    rng, (y, x) = np.random.default_rng(seed), np.mgrid[:16, :16]
+    labels, angles = np.arange(count) % 2, rng.uniform(0, np.pi, (count, 1, 1))
+    waves = np.sin(
+        (x * np.cos(angles) + y * np.sin(angles)) * (1 + 0.25 * labels[:, None, None])
+        + 9 * rng.random((count, 1, 1))
+    )
+    return np.clip(0.5 + 0.15 * waves + 0.15 * rng.standard_normal(waves.shape), 0, 1), labels
+
+
+def test_says_what_it_chose_and_its_settings_give_the_same_model(folders, tmp_path):
+    done = cli("fit", folders[0], tmp_path / "auto.zarr")
+    assert done.code == 0 and "auto chose" in done.err and "histograms:" in done.err and "voting:" in done.err
+    (tmp_path / "chosen.toml").write_text(cli("info", tmp_path / "auto.zarr", "--settings").out)
+    assert (
+        tomllib.loads((tmp_path / "chosen.toml").read_text())["augment"] == "none"
+    )  # A mirrored digit is no digit.
+    again = cli("fit", folders[0], tmp_path / "again.zarr", "--config", tmp_path / "chosen.toml")
+    assert again.code == 0 and "auto chose" not in again.err
+    first, second = (dpatch.load(tmp_path / name) for name in ("auto.zarr", "again.zarr"))
+    assert np.array_equal(first.predict_proba(folders[1]), second.predict_proba(folders[1]))
+    assert first.score(folders[1]) >= 0.9
+
+
+def test_takes_copies_where_the_images_have_no_direction():
+    classifier = PatchClassifier(rule="loglinear", clusters=64).fit(*stripes(60, 0))
+    assert classifier.settings_.augment != "none" and classifier.score(*stripes(100, 1)) >= 0.8
+
+
+def test_keeps_colour_where_only_colour_tells():
+    rng, labels = np.random.default_rng(0), np.arange(40) % 2
+    grey = 0.5 + ndimage.gaussian_filter(rng.standard_normal((40, 12, 12, 1)), (0, 1, 1, 0)) / 4
+    images = grey + np.where(labels[:, None, None, None], 0.1, -0.1) * np.array([0.587, -0.299, -0.288])
+    assert PatchClassifier(clusters=32).fit(images[:30], labels[:30]).score(images[30:], labels[30:]) == 1
+
+
+def test_one_image_of_each_class_is_enough(digits):
+    classifier = PatchClassifier().fit(digits.train[:10], digits.train_labels[:10])
+    assert classifier.score(digits.train[:10], digits.train_labels[:10]) == 1
+
+
+def test_compares_on_a_sample_of_a_large_collection(digits, monkeypatch):
+    monkeypatch.setattr("dpatch.model.auto._SAMPLE_IMAGES", 60)
+    facts = PatchClassifier(clusters=64).fit(digits.train, digits.train_labels).info()
+    assert "on 60 held-out" in facts["choice"][0] and facts["images"] == 300
+
+
+@pytest.mark.parametrize("rule", ["vote", "naive-bayes"])
+def test_the_users_options_stand(digits, rule):
+    settings = (
+        PatchClassifier(rule=rule, patch_size=5).fit(digits.train[:60], digits.train_labels[:60]).settings_
+    )
+    assert (settings.rule, settings.patch_size, settings.partner) == (rule, 5, None)
