@@ -1,4 +1,4 @@
-"""Images in a segment: one flat array of pixels, with each image's offset, shape and range."""
+"""Images in a segment: one flat array of pixels, with each image's offset, shape, range and mask."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypedDict
@@ -8,7 +8,7 @@ import numpy as np
 from dpatch.images import Picture
 from dpatch.runtime.cache import opened
 from dpatch.store.files import Store
-from dpatch.store.segments import Ref, write_segment
+from dpatch.store.segments import Ref, Segment, write_segment
 
 
 class ImageShard(TypedDict):
@@ -56,9 +56,28 @@ def write_images(store: Store, entries: Sequence[Entry]) -> ImageShard:
         "ids": np.array([entry.id for entry in entries], np.int64),
         "labels": np.array([entry.label for entry in entries], np.int32),
     }
+    if any(picture.missing is not None for picture in pictures):
+        masks = [np.zeros(0, np.uint8) if p.missing is None else np.packbits(p.missing) for p in pictures]
+        arrays["missing"] = np.concatenate(masks)
+        arrays["missing_offsets"] = np.append(0, np.cumsum([len(mask) for mask in masks]))
     notes = {"paths": [entry.path for entry in entries], "types": [p.values.dtype.name for p in pictures]}
     area = int(shapes[:, :2].prod(axis=1).sum())
     return ImageShard(pixels=write_segment(store, "images", arrays, notes), count=len(entries), area=area)
+
+
+def read_masks(segment: Segment, rows: Sequence[int] | np.ndarray) -> Iterator[np.ndarray | None]:
+    """Each image's missing pixels. They are stored as bits, and only in a segment that has any."""
+    if "missing" not in segment.arrays:
+        yield from [None] * len(rows)
+        return
+    offsets, shapes, bits = segment["missing_offsets"], segment["shapes"], segment["missing"]
+    for row in rows:
+        packed, (height, width, _) = bits[offsets[row] : offsets[row + 1]], shapes[row]
+        yield (
+            np.unpackbits(packed, count=height * width).reshape(height, width).view(np.bool_)
+            if len(packed)
+            else None
+        )
 
 
 def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | None = None) -> Iterator[Entry]:
@@ -73,10 +92,10 @@ def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | No
         parts = [whole[start:stop] for start, stop in spans]
     else:
         parts = segment.ranges("pixels", spans)
-    for row, part in zip(rows, parts, strict=True):
+    for row, part, missing in zip(rows, parts, read_masks(segment, rows), strict=True):
         values = part.reshape(shapes[row]).astype(segment.notes["types"][row], copy=False)
         low, high = ranges[row]
-        picture = Picture(values, (low, high) if low == low else None, windowed[row])
+        picture = Picture(values, (low, high) if low == low else None, windowed[row], missing)
         yield Entry(ids[row], labels[row], segment.notes["paths"][row], tuple(sizes[row]), picture)
 
 

@@ -1,6 +1,6 @@
 """Decoding a source on the workers into image shards: as they are, or at a recipe's working size."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,20 +9,17 @@ import numpy as np
 
 from dpatch import images
 from dpatch.data.image_shards import Collection, Entry, compact_picture, write_images
-from dpatch.data.sources import Part, Source
-from dpatch.data.survey import Extents, Survey, extents_of, survey, widest
+from dpatch.data.sources import Part, Source, check_count
+from dpatch.data.survey import Survey, extents_of, joined, survey
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.features.planes import working_shape
-from dpatch.features.points import MOST_IMAGES
-from dpatch.images import Picture
+from dpatch.images import Picture, Ranges
 from dpatch.runtime.jobs import writing
 from dpatch.runtime.journal import Journal
 from dpatch.runtime.runner import Runner
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
 from dpatch.store.manifest import Manifest
-
-Ranges = Mapping[str, Sequence[float]]
 
 MOST_UNREADABLE = 0.05
 _SEGMENT_BYTES = 32 * 2**20
@@ -34,11 +31,17 @@ class Preparation:
 
     settings: Settings
     ranges: Ranges
+    clip: bool = True  # False for a model that was trained on values beyond black and white
+
+    def bounds(self, picture: Picture) -> tuple[float, float]:
+        """The values that mean black and white. Raises if the picture does not fit them."""
+        return images.value_range(picture, self.ranges, self.settings.value_range, clip=self.clip)
 
     def __call__(self, picture: Picture) -> np.ndarray:
-        bounds = images.value_range(picture, self.ranges, self.settings.value_range)
         shape = working_shape(picture.values.shape[0], picture.values.shape[1], self.settings)
-        return images.working_image(picture, bounds, shape, self.settings.keeps_colour)
+        return images.working_image(
+            picture, self.bounds(picture), shape, self.settings.keeps_colour, self.clip
+        )
 
     def each(self, part: Part) -> Iterator[np.ndarray | UnreadableImage]:
         for picture in part.pictures(self.settings.frames):
@@ -71,18 +74,17 @@ def _decode(
     store: Store, part: Part, heads: list[tuple[int, int, str]], prepare: Preparation, working: bool
 ) -> dict[str, Any]:
     """`heads` are each image's id, label and path."""
-    shards, failures, entries, size = [], [], [], 0
-    extents: Extents = {}
+    shards, failures, entries, extents, size = [], [], [], [], 0
     for head, picture in zip(heads, part.pictures(prepare.settings.frames), strict=True):
         try:
             if isinstance(picture, UnreadableImage):
                 raise picture
-            extents = widest([extents, extents_of([picture])]) if picture.range is None else extents
+            extents.append(extents_of(picture))
             kept = picture
             if working:
                 kept = compact_picture(prepare(picture))
-            elif override := prepare.settings.value_range:
-                kept = replace(picture, range=images.value_range(picture, {}, override))
+            elif prepare.settings.value_range:
+                kept = replace(picture, range=prepare.bounds(picture))
         except UnreadableImage as error:
             failures.append((head[2], str(error)))
             continue
@@ -93,7 +95,7 @@ def _decode(
             entries, size = [], 0
     if entries:
         shards.append(write_images(store, entries))
-    return {"shards": shards, "failures": failures, "extents": extents}
+    return {"shards": shards, "failures": failures, "extents": joined(extents)}
 
 
 def ingest_images(
@@ -107,11 +109,11 @@ def ingest_images(
     first_id: int = 0,
     fixed: Ranges | None = None,
     working: bool = True,
+    clip: bool = True,
 ) -> Ingested:
-    """Store the source's images, or its `rows`. Ranges are fixed from these images unless they are given."""
+    """Store the source's images, or its `rows`. They fix the range of each kind that is not `fixed` yet."""
     rows = np.arange(len(source)) if rows is None else rows
-    if first_id + len(source) > MOST_IMAGES:
-        raise InputError(f"a model holds at most {MOST_IMAGES:,} images; split the collection")
+    check_count(first_id + len(source))
     journal.runner.reach(source.places())
     area = seen.working_area(settings) if working else float(seen.shapes.prod(axis=1).mean()) / 16
     step = images_per_shard(len(rows), area)
@@ -125,28 +127,21 @@ def ingest_images(
             settings.of_stages("images"),
             settings.keeps_colour,
             ranges,
+            clip,
         )
-        tasks = []
+        tasks, prepare = [], Preparation(settings, ranges, clip)
         for start in range(0, len(rows), step):
             some = rows[start : start + step]
             heads = [(first_id + row, int(labels[row]), source.paths[row]) for row in some.tolist()]
-            tasks.append(
-                partial(
-                    _decode, journal.store, source.part(some), heads, Preparation(settings, ranges), working
-                )
-            )
+            tasks.append(partial(_decode, journal.store, source.part(some), heads, prepare, working))
         return key, journal.map("decode-images", key, tasks)
 
     # The sample nearly always foretells the ranges. Where it does not, decode again.
-    ranges = images.fix_ranges(seen.extents) if fixed is None else fixed
-    key, results = attempt(ranges)
-    if (
-        fixed is None
-        and (true := images.fix_ranges(widest(result["extents"] for result in results))) != ranges
-    ):
-        ranges = true
-        if working and not settings.value_range:
-            key, results = attempt(ranges)
+    foretold = {**images.fix_ranges(seen.extents), **(fixed or {})}
+    key, results = attempt(foretold)
+    ranges = {**images.fix_ranges(joined(result["extents"] for result in results)), **(fixed or {})}
+    if ranges != foretold and (working or settings.value_range):
+        key, results = attempt(ranges)
     failures = [(path, cause) for result in results for path, cause in result["failures"]]
     shards = [shard for result in results for shard in result["shards"]]
     if not shards or (failures and source.root is None):

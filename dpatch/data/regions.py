@@ -10,6 +10,7 @@ import numpy as np
 from dpatch import images
 from dpatch.data.image_shards import Collection, Entry, as_image, read_images
 from dpatch.data.ingest import Preparation
+from dpatch.data.labelled import is_labelled
 from dpatch.data.sources import Source, open_source
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.features.boxes import in_pixels
@@ -25,7 +26,11 @@ _SHOWN_SIDE = 512
 
 def one_image(given: Any) -> Source:
     """`given` is the path of one image, or its pixels."""
-    source = open_source(given if isinstance(given, str | os.PathLike) else [np.asarray(given)])
+    source = open_source(
+        given
+        if isinstance(given, str | os.PathLike)
+        else [given if is_labelled(given) else np.asarray(given)]
+    )
     if len(source) > 1:
         raise InputError(f"{given} holds {len(source):,} images; give one of them")
     return source
@@ -45,6 +50,7 @@ class UsersImage:
     path: str
     picture: Picture
     bounds: tuple[float, float]  # the values that mean black and white
+    clip: bool = True
 
     @staticmethod
     def of(source: Source, row: int, prepare: Preparation) -> "UsersImage":
@@ -52,22 +58,20 @@ class UsersImage:
         try:
             if isinstance(picture, UnreadableImage):
                 raise picture
-            bounds = images.value_range(picture, prepare.ranges, prepare.settings.value_range)
+            bounds = prepare.bounds(picture)
         except UnreadableImage as error:
             raise InputError(f"{source.paths[row]}: {error}") from None
-        return UsersImage(source.paths[row], picture, bounds)
+        return UsersImage(source.paths[row], picture, bounds, prepare.clip)
 
     @property
     def size(self) -> tuple[int, int]:
         return self.picture.values.shape[0], self.picture.values.shape[1]
 
     def cut(self, x: int, y: int, width: int, height: int) -> "UsersImage":
-        return replace(
-            self, picture=replace(self.picture, values=self.picture.values[y : y + height, x : x + width])
-        )
+        return replace(self, picture=images.cropped(self.picture, slice(y, y + height), slice(x, x + width)))
 
     def scaled(self, shape: tuple[int, int], colour: bool) -> np.ndarray:
-        return images.working_image(self.picture, self.bounds, shape, colour)
+        return images.working_image(self.picture, self.bounds, shape, colour, self.clip)
 
     def region(self) -> Region:
         shown = as_bytes(self.scaled(_shown_shape(*self.size), self.picture.values.shape[2] == 3))

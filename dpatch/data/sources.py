@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -11,9 +11,11 @@ import xxhash
 
 from dpatch import images
 from dpatch.data.image_shards import Collection, read_images
+from dpatch.data.labelled import Headers, as_image_array, as_stack, is_labelled, per_image, restored
 from dpatch.errors import InputError, UnreadableImage
+from dpatch.features.points import MOST_IMAGES
 from dpatch.images import Picture, locations
-from dpatch.runtime.arrays import materialise
+from dpatch.runtime.arrays import fingerprint, is_lazy, materialise
 from dpatch.store import manifest
 from dpatch.store.files import Store, digest
 from dpatch.store.segments import Ref
@@ -46,15 +48,13 @@ class _Files:
 @dataclass(frozen=True)
 class _Arrays:
     arrays: Any
-    sizes: np.ndarray | None  # where the arrays are padded: each image's own height and width
+    headers: Headers | None
 
     def pictures(self, frames: str) -> Iterator[Decoded]:
-        arrays = materialise(self.arrays) if _is_lazy(self.arrays) else self.arrays
-        if self.sizes is not None:
-            arrays = (
-                array[:height, :width] for array, (height, width) in zip(arrays, self.sizes, strict=True)
-            )
-        return _each(images.from_array, arrays, frames)
+        arrays = materialise(self.arrays)
+        if self.headers is None:
+            return _each(images.from_array, arrays, frames)
+        return _each(restored, zip(arrays, self.headers, strict=True), frames)
 
 
 @dataclass(frozen=True)
@@ -114,23 +114,23 @@ class _FileSource(Source):
 @dataclass
 class _ArraySource(Source):
     arrays: Any
-    sizes: np.ndarray | None
+    headers: Headers | None
 
     def part(self, rows: np.ndarray) -> Part:
-        sizes = None if self.sizes is None else self.sizes[rows]
         if isinstance(self.arrays, list):
-            return _Arrays([self.arrays[row] for row in rows], sizes)
+            return _Arrays([self.arrays[row] for row in rows], None)
         consecutive = len(rows) and (np.diff(rows) == 1).all()
-        return _Arrays(self.arrays[slice(rows[0], rows[-1] + 1) if consecutive else rows], sizes)
+        chosen = slice(rows[0], rows[-1] + 1) if consecutive else rows
+        return _Arrays(self.arrays[chosen], self.headers and self.headers.take(chosen))
 
     def _content(self) -> Any:
-        sizes = None if self.sizes is None else self.sizes.tolist()
-        if _is_lazy(self.arrays):
-            return self.arrays.name, sizes
+        headers = self.headers and self.headers.key()
+        if is_lazy(self.arrays):
+            return fingerprint(self.arrays), headers
         content = xxhash.xxh3_128()
         for array in map(np.asarray, self.arrays):
             content.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
-        return content.hexdigest(), sizes
+        return content.hexdigest(), headers
 
 
 @dataclass
@@ -144,8 +144,13 @@ class _StoreSource(Source):
         return self.collection.key
 
 
-def _is_lazy(array: Any) -> bool:
-    return hasattr(array, "__dask_graph__")
+def check_count(count: int) -> None:
+    """To be called before anything is made for each image."""
+    if count > MOST_IMAGES:
+        raise InputError(
+            f"{count:,} images are more than the {MOST_IMAGES:,} that a model or a job can take; "
+            "split the collection"
+        )
 
 
 def open_source(given: Any, labels: Any = None, *, need_labels: bool = False) -> Source:
@@ -206,6 +211,7 @@ def _at_path(path: str, need_labels: bool) -> Source:
         if store.system.isfile(store.path(manifest.ROOT)) or (store.is_local and manifest.is_store(store)):
             return _from_store(store)
     listing = images.list_images(path, need_labels=need_labels)
+    check_count(len(listing.paths))
     return _FileSource(listing.paths, list(listing.labels), locations.resolve(path), listing.stamps)
 
 
@@ -221,37 +227,70 @@ def _from_store(store: Store) -> Source:
 
 
 def _in_memory(given: Any) -> Source:
-    sizes = labels = None
-    if hasattr(given, "data_vars") and "pixels" in given.data_vars:
-        given = given["pixels"]
-    if hasattr(given, "coords"):
-        if all(
-            name in given.coords and given.coords[name].dims == given.dims[:1] for name in ("height", "width")
-        ):
-            sizes = np.stack([given.coords["height"].values, given.coords["width"].values], axis=1)
-        if "label" in given.coords and given.coords["label"].dims == given.dims[:1]:
-            labels = plain_labels(given.coords["label"].values, len(given))
-        given = given.data
+    if is_labelled(given):
+        return _from_labelled(given)
     if getattr(given, "dtype", np.dtype(object)).kind in "OUT" and not hasattr(given, "columns"):
-        if not isinstance(given, Iterable):
-            raise InputError(
-                f"images cannot be a {type(given).__name__}; give a path, an array or a list of arrays"
-            )
-        given = list(given)
-        if given and all(isinstance(item, str | os.PathLike) for item in given):
-            return _from_paths([locations.as_text(locations.resolve(os.fspath(item))) for item in given])
-    elif len(given.shape) not in (3, 4):
+        return _from_items(given)
+    _check_stack(given.shape)
+    return _ArraySource(_numbered(len(given)), None, None, given, None)
+
+
+def _numbered(count: int) -> list[str]:
+    check_count(count)
+    return [f"image {row}" for row in range(count)]
+
+
+def _from_labelled(given: Any) -> Source:
+    stack, named = as_stack(given)
+    if stack.dtype.kind in "OUT":
+        source = _from_items(stack.values)
+    else:
+        if not named:
+            _check_stack(stack.shape)
+        paths, headers = _numbered(len(stack)), Headers.of(stack)
+        source = _ArraySource(paths, None, None, stack.data, headers, options=headers.options)
+    if (labels := per_image(stack, "label")) is not None:
+        source.labels = plain_labels(labels, len(stack))
+    return source
+
+
+def _from_items(given: Any) -> Source:
+    if not isinstance(given, Iterable):
         raise InputError(
-            f"the images have shape {given.shape}; reshape them to (images, height, width) "
-            "or (images, height, width, channels)"
+            f"images cannot be a {type(given).__name__}; give a path, an array or a list of arrays"
         )
-    elif len(given.shape) == 3 and given.shape[2] in (3, 4) and given.shape[1] > 16:
-        raise InputError(f"an array of shape {given.shape} looks like one colour image; put it into a list")
-    elif len(given.shape) == 4 and given.shape[1] in (1, 3) and given.shape[3] > 4:
+    if isinstance(given, Sized):
+        check_count(len(given))
+    items = [as_image_array(item) if is_labelled(item) else item for item in given]
+    if items and all(isinstance(item, str | os.PathLike) for item in items):
+        return _from_paths([locations.as_text(locations.resolve(os.fspath(item))) for item in items])
+    shape = _plain_shape(items[0]) if len(items) > 1 else ()
+    if len(shape) == 2 and all(_plain_shape(item) == shape for item in items):
+        _check_stack((len(items), *shape))
+    return _ArraySource(_numbered(len(items)), None, None, items, None)
+
+
+def _plain_shape(item: Any) -> tuple[int, ...]:
+    """Of an array or of nested lists, which may be ragged."""
+    if isinstance(item, list | tuple):
+        return (len(item), *(_plain_shape(item[0]) if item else ()))
+    return tuple(getattr(item, "shape", ()))
+
+
+def _check_stack(shape: tuple[int, ...]) -> None:
+    """Refuses the shapes that are more likely a slip than (images, height, width[, channels])."""
+    if len(shape) not in (3, 4):
         raise InputError(
-            f"the images have shape {given.shape}; move the channels last, with transpose(0, 2, 3, 1)"
+            f"the images have shape {shape}; reshape them to (images, height, width) "
+            "or (images, height, width, channels), or put a single image into a list"
         )
-    return _ArraySource([f"image {row}" for row in range(len(given))], labels, None, given, sizes)
+    if len(shape) == 3 and (shape[2] == 1 or shape[2] <= 4 < shape[1]):
+        raise InputError(
+            f"an array of shape {shape} looks like one image with its channels; put it into a list, "
+            f"or reshape it to {(*shape, 1)} if it is {shape[0]:,} narrow images"
+        )
+    if len(shape) == 4 and shape[1] <= 4 < shape[3]:
+        raise InputError(f"the images have shape {shape}; move the channels last, with transpose(0, 2, 3, 1)")
 
 
 def _from_paths(paths: list[str]) -> Source:

@@ -1,5 +1,6 @@
 """A look at a few of the images, from which sizes, ranges and the plan follow."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -16,23 +17,20 @@ _SAMPLE = 48
 _MOST_PIXELS = 2 * 10**8
 _KEPT_SIDE = 512
 
-Extents = dict[str, tuple[float, float]]
+Extents = dict[str, list[tuple[float, float]]]  # by kind, one for each image
 
 
-def extents_of(pictures: Iterable[Picture]) -> Extents:
-    """The least and greatest value of each kind of picture whose header gives no range."""
-    return widest(
-        {p.kind: (float(p.values.min()), float(p.values.max()))} for p in pictures if p.range is None
-    )
+def extents_of(picture: Picture) -> Extents:
+    extent = images.extent_in_collection(picture)
+    return {} if extent is None else {picture.kind: [extent]}
 
 
-def widest(extents: Iterable[Extents]) -> Extents:
-    merged: Extents = {}
-    for part in extents:
-        for kind, (low, high) in part.items():
-            known = merged.get(kind, (low, high))
-            merged[kind] = min(known[0], low), max(known[1], high)
-    return merged
+def joined(parts: Iterable[Extents]) -> Extents:
+    extents: Extents = {}
+    for part in parts:
+        for kind, pairs in part.items():
+            extents.setdefault(kind, []).extend(pairs)
+    return extents
 
 
 @dataclass(frozen=True)
@@ -60,6 +58,11 @@ class Survey:
             )
 
 
+def _thinned(picture: Picture, step: int) -> Picture:
+    """A copy, since a view would keep the whole picture in memory."""
+    return copy.deepcopy(images.cropped(picture, slice(None, None, step), slice(None, None, step)))
+
+
 def survey(source: Source, frames: str) -> Survey:
     """Looks at images from all over the source, and at fewer if they are huge."""
     rows = np.unique(np.linspace(0, len(source) - 1, _SAMPLE).astype(int))
@@ -75,11 +78,11 @@ def survey(source: Source, frames: str) -> Survey:
             height, width = picture.values.shape[:2]
             step = max(height // scaled_shape(height, width, _KEPT_SIDE / min(height, width))[0], 1)
             shapes.append((height, width))
-            extents.append(extents_of([picture]))
-            kept.append(Picture(picture.values[::step, ::step].copy(), picture.range, picture.windowed))
+            extents.append(extents_of(picture))
+            kept.append(_thinned(picture, step))
             if sum(h * w for h, w in shapes) > _MOST_PIXELS:
                 break
     if not kept:
         raise InputError(f"no image could be read; the first is {failure}")
-    coloured = sum(bool((p.values != p.values[:, :, :1]).any()) for p in kept)
-    return Survey(len(source), np.array(shapes), widest(extents), 2 * coloured > len(kept), kept)
+    coloured = sum(bool((pixels != pixels[:, :1]).any()) for pixels in map(images.known_pixels, kept))
+    return Survey(len(source), np.array(shapes), joined(extents), 2 * coloured > len(kept), kept)

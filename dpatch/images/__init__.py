@@ -6,19 +6,24 @@ picture to the size and range in which patches are cut.
 """
 
 from dpatch.images.decoding import decode, from_array
+from dpatch.images.extents import cropped, known_pixels
 from dpatch.images.frames import FRAME_RULES
 from dpatch.images.listing import Listing, list_images
 from dpatch.images.picture import Picture
-from dpatch.images.ranges import fix_ranges, value_range
+from dpatch.images.ranges import Ranges, extent_in_collection, fix_ranges, value_range
 from dpatch.images.working import working_image
 
 __all__ = [
     "FRAME_RULES",
     "Listing",
     "Picture",
+    "Ranges",
+    "cropped",
     "decode",
+    "extent_in_collection",
     "fix_ranges",
     "from_array",
+    "known_pixels",
     "list_images",
     "value_range",
     "working_image",

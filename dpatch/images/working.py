@@ -7,17 +7,28 @@ A picture is brought to 0..1 before anything else, by one correctly rounded divi
 import numpy as np
 from PIL import Image
 
+from dpatch.images.extents import sample_of
 from dpatch.images.limits import strips
 from dpatch.images.picture import Picture, Range
+from dpatch.images.ranges import FAR
 
 
-def working_image(picture: Picture, range: Range, shape: tuple[int, int], colour: bool) -> np.ndarray:
-    """Float32 (height, width, 3 if `colour` else 1), with `range` at 0..1 and nothing clipped."""
-    values = picture.values
+def working_image(
+    picture: Picture, range: Range, shape: tuple[int, int], colour: bool, clip: bool = True
+) -> np.ndarray:
+    """Float32 (height, width, 3 if `colour` else 1), with `range` at 0..1 and missing pixels at the median.
+
+    Values are clipped before they are resized, so that a wild one does not spread to its neighbours.
+    """
+    values, missing = picture.values, picture.missing
     height, width = int(shape[0]), int(shape[1])
+    limits = _limits(picture, range, clip)
+    filler = None if missing is None else _median(picture, range)
     narrowed = []
     for rows in strips(*values.shape[:2]):
-        strip = _to_unit(values[rows], range)
+        strip = _to_unit(values[rows], range, limits)
+        if missing is not None:
+            strip[missing[rows]] = filler
         if strip.shape[2] == 3 and not colour:
             strip = _luma(strip)
         narrowed.append(_resize(strip, len(strip), width))
@@ -27,13 +38,31 @@ def working_image(picture: Picture, range: Range, shape: tuple[int, int], colour
     return image
 
 
-def _to_unit(values: np.ndarray, range: Range) -> np.ndarray:
+def _limits(picture: Picture, range: Range, clip: bool) -> Range | None:
+    """What unit values are clipped to; None where there is nothing to do."""
+    if picture.kind == "uint8" and range[0] <= 0 and range[1] >= 255:
+        return None
+    if clip:
+        return 0.0, 1.0
+    # A model that does not clip has seen values beyond these only outside a header's range.
+    return None if picture.windowed or picture.range is not None else (-FAR, 1 + FAR)
+
+
+def _median(picture: Picture, range: Range) -> np.ndarray | float:
+    sample = sample_of(picture)
+    return np.median(_to_unit(sample, range, (0.0, 1.0)), axis=0) if len(sample) else 0.0
+
+
+def _to_unit(values: np.ndarray, range: Range, limits: Range | None) -> np.ndarray:
     low, high = float(range[0]), float(range[1])
     unit = values.astype(np.result_type(values.dtype, np.float32), order="C")
-    if low:
-        unit -= low
-    unit /= high - low
-    return unit.astype(np.float32, copy=False)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if low:
+            unit -= low
+        unit /= high - low
+        if limits:
+            np.clip(unit, *limits, out=unit)
+        return unit.astype(np.float32, copy=False)
 
 
 def _luma(rgb: np.ndarray) -> np.ndarray:

@@ -4,15 +4,47 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from dpatch.images import from_array, working_image
+from dpatch.images import Picture, from_array, working_image
 from tests.images.samples import noise
 
 
-def test_the_same_shape_is_only_scaled_and_never_clipped() -> None:
-    values = np.array([[-10, 10, 30, 50]], np.float32)
-    image = working_image(from_array(values), (10, 30), (1, 4), False)
-    assert image.ravel().tolist() == [-1, 0, 1, 2]
+def test_the_same_shape_is_scaled_and_clipped() -> None:
+    values = np.array([[-10, 10, 20, 30, 50]], np.float32)
+    image = working_image(from_array(values), (10, 30), (1, 5), False)
+    assert image.ravel().tolist() == [0, 0, 0.5, 1, 1]
     assert values[0, 0] == -10
+
+
+def test_without_clipping_only_a_window_lets_wild_values_through() -> None:
+    values = np.array([[[0], [40], [90]]], np.float32)
+    window = working_image(Picture(values, (10, 30), True), (10, 30), (1, 3), False, clip=False)
+    assert window.ravel().tolist() == [-0.5, 1.5, 4]
+    plain = working_image(Picture(values, None), (10, 30), (1, 3), False, clip=False)
+    assert_allclose(plain.ravel(), [-0.5, 1.5, 1.9])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("wild", [np.float32(3e38), np.float64(1e308)])
+def test_a_wild_value_does_not_spread_when_shrunk(wild: np.floating) -> None:
+    values = np.zeros((8, 8, 1), wild.dtype)
+    values[3, 3] = wild
+    assert working_image(Picture(values, None), (0, 0.5), (2, 2), False).max() < 0.06
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("mark", [np.nan, np.inf, -9999, 0])
+def test_missing_pixels_take_the_median(mark: float) -> None:
+    values, missing = np.full((8, 8, 3), (0.25, 0.5, 0.75), np.float32), np.tri(8, dtype=bool)
+    expected = values[:4, :4].copy()
+    values[missing] = mark
+    assert_allclose(working_image(Picture(values, None, False, missing), (0, 1), (4, 4), True), expected)
+
+
+def test_a_windowed_slice_equals_its_export() -> None:
+    units = np.random.default_rng(0).uniform(-1000, 1500, (32, 32, 1)).astype(np.float32)
+    export = np.rint(np.clip((units + 160) / 400, 0, 1) * 255).astype(np.uint8)
+    windowed = working_image(Picture(units, (-160, 240), True), (-160, 240), (16, 16), False)
+    assert_allclose(windowed, working_image(from_array(export), (0, 255), (16, 16), False), atol=0.5 / 255)
 
 
 @pytest.mark.parametrize("colour", [False, True])

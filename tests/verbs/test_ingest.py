@@ -9,6 +9,7 @@ from PIL import Image
 
 import dpatch
 from dpatch import PatchClassifier
+from dpatch.errors import InputError
 from tests.support import VOTING, cli, write_folder
 
 
@@ -98,3 +99,33 @@ def test_a_stores_value_range_goes_with_it(digits, tmp_path):
     classifier = PatchClassifier(**VOTING | {"size": 8}).fit(tmp_path / "images.zarr")
     assert classifier.settings_.value_range == (0, 510)
     assert dpatch.open_store(classifier.model_.store.url).pixels.max() == 0.5
+
+
+def test_a_dataset_of_mixed_depths_gets_the_answers_of_its_store(digits, plain, tmp_path):
+    folder = saved(tmp_path / "in", digits.test[:30], digits.test_labels[:30], list(LOSSLESS))
+    tifffile.imwrite(folder / "0" / "twelve.tif", digits.test[0].astype(np.uint16) * 16, bitspersample=12)
+    assert cli("ingest", folder, tmp_path / "images.zarr").code == 0
+    expected = plain.predict_proba(folder)
+    assert np.array_equal(plain.predict_proba(tmp_path / "images.zarr"), expected)
+    assert np.array_equal(plain.predict_proba(dpatch.open_store(tmp_path / "images.zarr")), expected)
+
+
+def test_a_datasets_value_range_goes_with_it(digits, tmp_path):
+    folder = write_folder(tmp_path / "in", digits.train[:40].astype(np.uint16), digits.train_labels[:40])
+    cli("ingest", folder, tmp_path / "images.zarr", "--value-range", "0,510")
+    dataset = dpatch.open_store(tmp_path / "images.zarr")
+    assert PatchClassifier(**VOTING).fit(dataset, dataset.label).settings_.value_range == (0, 510)
+
+
+def test_a_stray_pixel_in_every_image_is_as_good_as_a_black_or_white_one(digits):
+    images, strays = digits.train[:60] / np.float32(256), np.resize([-9999, 50, 1e38], 60)
+    wild, tame = images.copy(), images.copy()
+    wild[:, 0, 0], tame[:, 0, 0] = strays, strays > 0
+    first, second = (PatchClassifier(**VOTING).fit(some, digits.train_labels[:60]) for some in (wild, tame))
+    assert first.info()["value_ranges"] == {"float": [0, 1]}
+    assert np.array_equal(first.predict_proba(wild[:9]), second.predict_proba(tame[:9]))
+
+
+def test_twelve_bits_are_not_black_to_a_model_of_eight(digits, plain):
+    with pytest.raises(InputError, match="0,4095 for 12-bit"):
+        plain.predict(digits.test[:3].astype(np.uint16) * 16)
