@@ -90,7 +90,7 @@ def value_range(
     """
     if check and _is_empty(picture):
         raise UnreadableImage("every pixel is NaN or marked as holding no data; leave the image out")
-    widened = picture.kind == "uint16" and picture.range is None and is_eight_bit_copy(picture)
+    widened = picture.range is None and picture.kind == "uint16" and is_eight_bit_copy(picture)
     if override is not None:
         low, high = _checked_override(override)
         if not _is_for_others(picture, (low, high), fixed, widened and clip):

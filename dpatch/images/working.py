@@ -40,7 +40,7 @@ def working_image(
 
 def _limits(picture: Picture, range: Range, clip: bool) -> Range | None:
     """What unit values are clipped to; None where there is nothing to do."""
-    if picture.kind == "uint8" and range[0] <= 0 and range[1] >= 255:
+    if picture.values.dtype == np.uint8 and range[0] <= 0 and range[1] >= 255:
         return None
     if clip:
         return 0.0, 1.0
