@@ -286,8 +286,8 @@ def _check_stack(shape: tuple[int, ...]) -> None:
         )
     if len(shape) == 3 and (shape[2] == 1 or shape[2] <= 4 < shape[1]):
         raise InputError(
-            f"an array of shape {shape} looks like one image with its channels; put it into a list, "
-            f"or reshape it to {(*shape, 1)} if it is {shape[0]:,} narrow images"
+            f"an array of shape {shape} looks like one {'grey' if shape[2] < 3 else 'colour'} image; "
+            f"put it into a list, or reshape it to {(*shape, 1)} if it is {shape[0]:,} narrow images"
         )
     if len(shape) == 4 and shape[1] <= 4 < shape[3]:
         raise InputError(f"the images have shape {shape}; move the channels last, with transpose(0, 2, 3, 1)")

@@ -22,7 +22,7 @@ def values_of(source):
 @pytest.mark.parametrize("shape", [(16, 16, 1), (16, 16, 2), (16, 16, 3), (8, 8, 4), (4, 4, 1), (40, 30, 3)])
 def test_one_image_is_not_taken_for_its_rows(shape, form):
     image = np.zeros(shape, np.uint8)
-    with pytest.raises(InputError, match=r"one image.*into a list"):
+    with pytest.raises(InputError, match=r"one \w+ image.*into a list"):
         open_source(form(image))
     assert len(open_source([image])) == 1 and len(open_source(image[..., None])) == shape[0]
 
