@@ -164,7 +164,7 @@ def _refuse_if_outside(picture: Picture, bounds: Range, origin: str, clip: bool)
         or (sample > high + near).mean() > 9 / 10
         or ((sample > high + far).sum() > (sample > low).sum() / 2 and extent_of(picture)[1] > high + far)
     ):
-        raise _misfit(picture, "lie largely outside", bounds, origin)
+        raise _misfit(picture, "lie far outside", bounds, origin)
 
 
 def _misfit(picture: Picture, fault: str, bounds: Range, origin: str) -> UnreadableImage:
