@@ -1,6 +1,7 @@
 """The two ways to a picture: a file, whose content decides the decoder, and an array."""
 
 import logging
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -8,57 +9,74 @@ from PIL import Image
 
 from dpatch.errors import UnreadableImage
 from dpatch.images import pillow
+from dpatch.images.failures import MissingFile, ReadFailure, decoding, one_line, read_failure
 from dpatch.images.files import read_bytes
 from dpatch.images.frames import check_rule, one_channel
 from dpatch.images.limits import check_size
+from dpatch.images.locations import split_member
 from dpatch.images.picture import Picture, make_picture
-from dpatch.images.signatures import image_format
+from dpatch.images.signatures import READABLE, image_format, unsupported
+
+# The module and function for each format that Pillow does not decode, imported when first needed.
+_DECODERS = {
+    "TIFF": "dpatch.images.tiff:decode_tiff",
+    "DICOM": "dpatch.images.dicom:decode_dicom",
+    "NIfTI": "dpatch.images.nifti:decode_nifti",
+    "HEIC": "dpatch.images.heic:decode_heic",
+    "NPY": "dpatch.images.npy:decode_npy",
+    "NPZ": "dpatch.images.npz:decode_npz",
+}
 
 # These log remarks that name no file. Without a handler, Python prints them on standard error.
 for _library in ("imagecodecs", "tifffile"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
-def decode(path: str, *, frames: str = "refuse") -> Picture:
-    """Read a path of a `Listing`. A fault of the file is an `UnreadableImage`; one of the network is not."""
+def decode(path: str, *, frames: str = "refuse", listed: bool = False) -> Picture:
+    """Read a path of a `Listing`. A fault of the file is an `UnreadableImage`, any other a `ReadFailure`.
+
+    `listed` says that the listing saw the file. If it is gone now, its storage may have been unmounted.
+    """
     check_rule(frames)
-    data = read_bytes(path)
+    try:
+        data = read_bytes(path)
+    except MissingFile as error:
+        if listed:
+            raise ReadFailure(
+                f"{path} has gone since it was listed; check the storage, and run again"
+            ) from error
+        raise
     if not data:
         raise UnreadableImage("the file is empty")
-    format = image_format(data)
+    format = image_format(data, (split_member(path) or (path,))[0])
     if format is None:
-        raise UnreadableImage("not a JPEG, PNG, TIFF, DICOM, BMP, GIF, WebP, AVIF or PNM image")
-    try:
-        return _decode_bytes(data, format, frames)
-    except UnreadableImage:
-        raise
-    except Exception as error:  # decoders raise every type there is on damaged data
-        raise UnreadableImage(f"damaged or unsupported {format}: {_one_line(error)}") from error
-
-
-def _decode_bytes(data: bytes, format: str, frames: str) -> Picture:
-    if format == "TIFF":
-        from dpatch.images.tiff import decode_tiff
-
-        return decode_tiff(data, frames)
-    if format == "DICOM":
-        from dpatch.images.dicom import decode_dicom
-
-        return decode_dicom(data, frames)
-    return pillow.decode_with_pillow(data, format, frames)
+        raise UnreadableImage(
+            f"not a {', '.join(READABLE[:-1])} or {READABLE[-1]} image; convert or remove it"
+        )
+    if format not in READABLE:
+        raise UnreadableImage(unsupported(format))
+    with decoding(path, format):
+        if format in _DECODERS:
+            return _with_data(resolve_name(_DECODERS[format])(data, frames))
+        return _with_data(pillow.decode_with_pillow(data, format, frames))
 
 
 def from_array(array: Any, *, frames: str = "refuse") -> Picture:
     """One image: (height, width) or (height, width, channels) of numbers, or a PIL image."""
     check_rule(frames)
+    if isinstance(array, Image.Image):  # which may read its file only now
+        with decoding(getattr(array, "filename", "") or "a PIL image", array.format or "image"):
+            return _with_data(pillow.from_image(array, frames))
     try:
-        if isinstance(array, Image.Image):
-            return pillow.from_image(array, frames)
         samples = np.asarray(array)
-    except UnreadableImage:
-        raise
-    except (OSError, ValueError, TypeError, SyntaxError, EOFError) as error:
-        raise UnreadableImage(f"not an image: {_one_line(error)}") from error
+    except (ValueError, TypeError) as error:
+        raise UnreadableImage(f"not an image: {one_line(error)}") from error
+    except OSError as error:  # an array that lies in a file, as those of h5py and Zarr do
+        raise read_failure("an array", error) from error
+    return _with_data(_from_samples(samples, frames))
+
+
+def _from_samples(samples: np.ndarray, frames: str) -> Picture:
     if samples.ndim not in (2, 3) or samples.size == 0:
         raise UnreadableImage(f"has shape {samples.shape}; give (height, width) or (height, width, channels)")
     check_size(*samples.shape[:2])
@@ -72,5 +90,7 @@ def from_array(array: Any, *, frames: str = "refuse") -> Picture:
     return one_channel(samples, None, frames)
 
 
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:200] or type(error).__name__
+def _with_data(picture: Picture) -> Picture:
+    if picture.missing is not None and picture.missing.all():
+        raise UnreadableImage("no pixel has data: each is NaN, infinite or marked as no data; remove it")
+    return picture

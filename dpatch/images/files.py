@@ -1,48 +1,45 @@
 """The bytes of a file, wherever it is."""
 
-import errno
 import os
 import stat
+from contextlib import suppress
 from typing import Any
 
 from dpatch.errors import UnreadableImage
-from dpatch.images.archives import open_archive
+from dpatch.images.archives import read_member
+from dpatch.images.failures import MissingFile, is_missing, reading
 from dpatch.images.limits import check_bytes
-from dpatch.images.locations import file_system, is_remote, is_url, split_member, without_file_scheme
+from dpatch.images.locations import file_system, is_url, split_member, without_file_scheme
 
-# Opening a FIFO would otherwise wait for a writer.
-_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _FIRST_REQUEST_BYTES = 32 * 2**20
-_FAULTS_OF_THE_MACHINE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE, errno.ETIMEDOUT)
 
 
 def read_bytes(path: str, first: int | None = None) -> bytes:
-    """A whole file or its `first` bytes. Faults that another attempt may not meet are left to propagate."""
+    """A whole file or its `first` bytes. Fails with an `UnreadableImage` or a `ReadFailure`."""
     path = without_file_scheme(path)
     if "\0" in path:
-        raise UnreadableImage("no such file")
-    try:
+        raise MissingFile("no such file")
+    with reading(path):
         if member := split_member(path):
-            return open_archive(member[1]).read(member[0], first)
+            return read_member(*member, first)
         return _read_remote(path, first) if is_url(path) else _read_local(path, first)
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise UnreadableImage("no such file") from error
-    except PermissionError as error:
-        raise UnreadableImage("permission denied") from error
-    except OSError as error:
-        if is_remote(path) or error.errno in _FAULTS_OF_THE_MACHINE:
-            raise
-        raise UnreadableImage(f"cannot be read: {error.strerror or error}") from error
+
+
+def local_status(path: str, *, follow_links: bool = True) -> os.stat_result | None:
+    """None if there is no such file."""
+    with suppress(MissingFile), reading(path):
+        return os.stat(path, follow_symlinks=follow_links)
+    return None
 
 
 def _read_local(path: str, first: int | None) -> bytes:
+    mode = os.stat(path).st_mode
+    if not stat.S_ISREG(mode):  # opening a FIFO would wait for a writer
+        raise UnreadableImage("a folder, not a file" if stat.S_ISDIR(mode) else "not a regular file")
     descriptor = os.open(path, _OPEN_FLAGS)
     try:
         status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode):
-            raise UnreadableImage(
-                "a folder, not a file" if stat.S_ISDIR(status.st_mode) else "not a regular file"
-            )
         size = status.st_size if first is None else min(first, status.st_size)
         check_bytes(size)
         data = os.read(descriptor, size)
@@ -58,12 +55,9 @@ def _read_remote(url: str, first: int | None) -> bytes:
     system, path = file_system(url)
     try:
         data = system.cat_file(path, start=0, end=first or _FIRST_REQUEST_BYTES)
-    except (FileNotFoundError, PermissionError):
-        raise
     except Exception as error:
-        if getattr(error, "status", None) in (401, 403):  # HTTP
-            raise PermissionError(url) from error
-        if _is_empty(system, path):  # servers refuse any range of an empty file
+        # Servers refuse any range of an empty file.
+        if not is_missing(error, url) and _is_empty(system, path):
             return b""
         raise
     if first is None and len(data) == _FIRST_REQUEST_BYTES:

@@ -33,6 +33,14 @@ def check_bytes(size: int) -> None:
         )
 
 
+def check_combined(frames: int, height: int, width: int) -> None:
+    if frames * height * width > MAX_COMBINED_PIXELS:
+        raise UnreadableImage(
+            f"{frames} frames of {width}x{height} pixels are over the limit of "
+            f"{MAX_COMBINED_PIXELS // 10**9} gigapixels for --frames mean and max; use first or middle"
+        )
+
+
 def strips(height: int, width: int) -> Iterator[slice]:
     """Runs of rows that are small enough for temporary copies not to matter."""
     rows = max(1, STRIP_PIXELS // width)

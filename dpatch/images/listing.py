@@ -1,22 +1,24 @@
 """From what the user names to a list of images and their labels."""
 
+import errno
 import os
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable
+import stat
+import warnings
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from dpatch.errors import DpatchError, InputError, UnreadableImage
-from dpatch.images import locations
+from dpatch.errors import DpatchError, DpatchWarning, InputError, UnreadableImage
+from dpatch.images import classes, locations
 from dpatch.images.archives import open_archive
+from dpatch.images.failures import is_missing, one_line, read_failure
 from dpatch.images.files import read_bytes
-from dpatch.images.folders import Found, find_images
+from dpatch.images.folders import Content, Found, find_files
 from dpatch.images.label_file import Row, read_rows
 from dpatch.images.named import locate
-from dpatch.images.signatures import HEAD_BYTES, image_format, named_as_image
+from dpatch.images.npz import ImageSets
+from dpatch.images.signatures import HEAD_BYTES, image_format, named_as_image, suffix_of
 
-_SPLIT = re.compile(r"train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?|eval|dev")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 
@@ -31,7 +33,7 @@ class Listing:
 
 
 def list_images(source: str, *, need_labels: bool) -> Listing:
-    """List a folder, a CSV file, a zip archive or one image, local or at an fsspec URL."""
+    """List a folder, a CSV file, a zip archive, an `.npz` file or one image, local or at an fsspec URL."""
     source = os.fspath(source)
     if not source:
         raise InputError(
@@ -45,30 +47,44 @@ def list_images(source: str, *, need_labels: bool) -> Listing:
         raise
     except UnicodeEncodeError as error:
         raise InputError(f"this locale cannot write the name {error.object!a}; set PYTHONUTF8=1") from error
-    except FileNotFoundError as error:
-        raise InputError(f"{source} does not exist; check the path") from error
     except Exception as error:
-        if not (isinstance(error, OSError | ImportError) or locations.is_remote(source)):
-            raise  # each remote store has exceptions of its own, but nothing else should fail here
-        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        raise InputError(f"cannot list {source}: {cause}; check the path and your access to it") from error
+        if is_missing(error, source):
+            raise InputError(f"{source} does not exist; check the path") from error
+        if locations.is_remote(source) and isinstance(error, ValueError | ImportError):
+            raise InputError(f"cannot list {source}: {one_line(error)}; check the path") from error
+        if isinstance(error, OSError | MemoryError) or locations.is_remote(source):
+            raise read_failure(source, error) from error
+        raise  # each remote store has exceptions of its own, but nothing else should fail here
 
 
 def _list(source: str, need_labels: bool) -> Listing:
-    if _is_folder(source):
-        return _list_folder(source, need_labels)
-    if source.lower().endswith(_SPREADSHEETS):
+    if member := locations.split_member(source):
+        archive = open_archive(member[1], fresh=True)
+        names = archive.stamps()
+        name = _as_stored(member[0], names)
+        source, is_folder = locations.member_path(name, member[1]), name not in names
+        if is_folder and isinstance(archive, ImageSets):
+            return _list_rows(archive, name, member[1], need_labels)
+    else:
+        is_folder = _is_folder(source)
+    return _list_folder(source, need_labels) if is_folder else _list_file(source, need_labels)
+
+
+def _list_file(source: str, need_labels: bool) -> Listing:
+    member = locations.split_member(source)
+    name = member[0] if member else source
+    if name.lower().endswith(_SPREADSHEETS):
         raise InputError(f"{source} is a spreadsheet; save it as 'CSV UTF-8'")
-    if source.lower().endswith(_OTHER_ARCHIVES):
+    if name.lower().endswith(_OTHER_ARCHIVES) and not named_as_image(name):
         raise InputError(f"{source} is packed in another form than zip; unpack it first")
-    if source.lower().endswith((".npy", ".npz")):
-        raise InputError(f"{source} holds arrays; load it with NumPy and pass them to the Python interface")
     head = read_bytes(source, HEAD_BYTES)
     if head.startswith((b"PK\3\4", b"PK\5\6")):
-        if locations.split_member(source):
+        if member and not named_as_image(name):
             raise InputError(f"{source} is an archive inside an archive; unpack the outer one")
-        return _list_folder(locations.member_path("", source), need_labels)
-    if image_format(head) or named_as_image(source):
+        archive = None if member else open_archive(source, fresh=True)
+        if archive and (not isinstance(archive, ImageSets) or archive.parts):  # else it is one array
+            return _list(locations.member_path("", source), need_labels)
+    if image_format(head) or named_as_image(name):
         if need_labels:
             raise InputError(f"{source} is one image, with no label; give a folder per class, or a CSV file")
         ((path, stamp),) = locate([source], source)
@@ -76,18 +92,36 @@ def _list(source: str, need_labels: bool) -> Listing:
     return _list_table(source, need_labels)
 
 
+def _as_stored(name: str, members: Collection[str]) -> str:
+    """The archive's spelling of one of its members or folders."""
+    for spelling in locations.spellings(name):
+        if not name or spelling in members or any(other.startswith(spelling + "/") for other in members):
+            return spelling
+    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+
+
 def _is_folder(source: str) -> bool:
-    if member := locations.split_member(source):
-        name, names = member[0], open_archive(member[1], fresh=True).stamps()
-        if name and name not in names and not any(other.startswith(name + "/") for other in names):
-            raise FileNotFoundError(source)
-        return name not in names
     if not locations.is_url(source):
-        os.stat(source)
-        return os.path.isdir(source)
+        return stat.S_ISDIR(os.stat(source).st_mode)
     system, path = locations.file_system(source)
     system.invalidate_cache()
     return system.info(path)["type"] == "directory"
+
+
+def _list_rows(sets: ImageSets, part: str, file: str, need_labels: bool) -> Listing:
+    if not sets.parts:
+        raise InputError(f"{file} holds no set of images; name its arrays images and labels")
+    if not part and len(sets.parts) > 1 and "" not in sets.parts:
+        raise InputError(
+            f"{file} holds the parts {' and '.join(sets.parts)}; give one of them, "
+            f"such as zip://{classes.training_part(list(sets.parts))}::{file}"
+        )
+    if not part and len(sets.parts) > 1:
+        raise InputError(f"{file} holds parts beside its main array of images; save each in a separate file")
+    part = part or next(iter(sets.parts))
+    rows = {name: stamp for name, stamp in sets.stamps().items() if name.rpartition("/")[0] == part}
+    paths = [locations.member_path(name, file) for name in rows]
+    return Listing(paths, sets.labels(part, need_labels), list(rows.values()))
 
 
 def _list_table(source: str, need_labels: bool) -> Listing:
@@ -110,18 +144,26 @@ def _list_table(source: str, need_labels: bool) -> Listing:
 
 
 def _list_folder(folder: str, need_labels: bool) -> Listing:
-    images = find_images(folder)
-    if not images:
-        raise InputError(f"{folder} holds no images; give a folder of images, a CSV file or a zip archive")
+    files = find_files(folder)
     member = locations.split_member(folder)
     if member and not member[0]:
-        wrapper, images = _unwrap(images)
+        wrapper, files = _unwrap(files)
         folder = locations.member_path(wrapper, member[1])
-    tops = [image.name.partition("/")[0] if "/" in image.name else "" for image in images]
-    splits = _splits(set(tops))
+    images = [found for found in files if _counts(found)]
+    # A model may well lie beside the class folders.
+    passed = [f for f in files if not _counts(f) and ("/" in f.name or f.content is not Content.STORE)]
+    if not images:
+        only = f", only {_tally(passed)}" if passed else ""
+        raise InputError(
+            f"{folder} holds no images{only}; give a folder of images, a CSV file or a zip archive"
+        )
+    names = [image.name for image in images]
+    tops, parts = list(map(classes.top_folder, names)), classes.find_parts(names)
     if need_labels:
-        _check_classes(folder, images, tops, splits)
-    labels = {top: "" if splits else _label(top) for top in set(tops)}
+        classes.check_classes(folder, names, parts)
+    if passed:
+        _warn_of(passed, folder, set(tops))
+    labels = {top: "" if parts else classes.label_of(top) for top in set(tops)}
     first: dict[str, tuple[Found, str]] = {}
     for image, top in zip(images, tops, strict=True):  # links may lead to one file twice
         earlier, label = first.setdefault(image.path, (image, labels[top]))
@@ -136,44 +178,39 @@ def _list_folder(folder: str, need_labels: bool) -> Listing:
     )
 
 
-def _label(folder_name: str) -> str:
-    return unicodedata.normalize("NFC", os.fsencode(folder_name).decode(errors="backslashreplace"))
+def _counts(found: Found) -> bool:
+    """In a class folder, data of an unknown kind are taken for an image, so that their loss is reported."""
+    return found.content is Content.IMAGE or (found.content is Content.UNKNOWN and "/" in found.name)
 
 
-def _unwrap(images: list[Found]) -> tuple[str, list[Found]]:
+def _unwrap(files: list[Found]) -> tuple[str, list[Found]]:
     """Step into the one folder that zipping a folder of class folders puts around them."""
-    top = images[0].name.partition("/")[0]
-    if all(image.name.startswith(top + "/") for image in images) and any(
-        image.name.count("/") > 1 for image in images
-    ):
-        return top, [image._replace(name=image.name[len(top) + 1 :]) for image in images]
-    return "", images
+    names = [found.name for found in files if _counts(found)]
+    tops = set(map(classes.top_folder, names))
+    if len(tops) != 1 or not any(name.count("/") > 1 for name in names):
+        return "", files
+    (top,) = tops
+    return top, [found._replace(name=found.name.removeprefix(top + "/")) for found in files]
 
 
-def _splits(names: Iterable[str]) -> list[str]:
-    """Names that differ only in a word such as train or test. A lone `train` may be a class."""
-    alike = defaultdict(list)
-    for name in sorted(names):
-        for word in _SPLIT.finditer(name.lower()):
-            alike[name.lower()[: word.start()], name.lower()[word.end() :]].append(name)
-    return next((group for group in alike.values() if len(group) > 1), [])
+def _warn_of(passed: list[Found], folder: str, classes_found: set[str]) -> None:
+    message = f"passed over {_tally(passed)} in {folder}, such as {passed[0].name}"
+    if empty := sorted({classes.top_folder(found.name) for found in passed} - classes_found - {""}):
+        more = f" and {len(empty) - 3} more" if len(empty) > 3 else ""
+        message += f"; there is no image in {', '.join(top + '/' for top in empty[:3])}{more}"
+    warnings.warn(message, DpatchWarning, stacklevel=2)
 
 
-def _check_classes(folder: str, images: list[Found], tops: list[str], splits: list[str]) -> None:
-    if splits:
-        part = next((name for name in splits if "train" in name.lower()), splits[0])
-        example = locations.join(folder, part) if locations.is_url(folder) else f"{folder}/{part}"
-        raise InputError(
-            f"{folder} holds {' and '.join(name + '/' for name in splits)}, which are parts of a data set "
-            f"and not classes; give one of them, such as {example}"
-        )
-    loose = [image.name for image, top in zip(images, tops, strict=True) if not top]
-    if len(loose) == len(images):
-        raise InputError(
-            f"{folder} has no class folders; give each class a subfolder, or use a CSV of path,label"
-        )
-    if loose:
-        more = f" and {len(loose) - 1} more" if len(loose) > 1 else ""
-        raise InputError(
-            f"{folder} holds {loose[0]}{more} beside the class folders; move each into a class, or away"
-        )
+def _tally(passed: list[Found]) -> str:
+    """As in "3 files (2 .txt, 1 .xml)"."""
+    kinds = Counter(map(_kind, passed))
+    counts = [f"{count:,} {kind}" for kind, count in kinds.most_common(4)] + ["..."] * (len(kinds) > 4)
+    return f"{len(passed):,} {'file' if len(passed) == 1 else 'files'} ({', '.join(counts)})"
+
+
+def _kind(found: Found) -> str:
+    if found.content is Content.RAW_TWIN:
+        return "camera raw beside an image of the same name"
+    if found.content is Content.STORE:
+        return "Zarr"
+    return f".{suffix_of(found.name)}" if suffix_of(found.name) else "without a suffix"

@@ -2,12 +2,15 @@
 
 A path has one of three forms: local (`/data/a.png`), remote (`s3://bucket/a.png`), or a member of
 an archive (`zip://a.png::file:///data/all.zip`). They are taken apart here and not by fsspec, which
-reads brackets as patterns and every `::` as a chain.
+reads brackets as patterns and every `::` as a chain. The rows of an `.npz` file are its members
+(`zip://train/17::file:///data/all.npz`).
 """
 
 import os
 import posixpath
 import re
+import stat
+import unicodedata
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
@@ -69,6 +72,20 @@ def join(folder: str, name: str) -> str:
     return f"{scheme}://{posixpath.normpath(f'{rest}/{name}')}"
 
 
+def below(folder: str, name: str) -> str:
+    """The path of a name that a listing of `folder` gave, exactly as it is spelled there."""
+    if member := split_member(folder):
+        return member_path(f"{member[0]}/{name}".lstrip("/"), member[1])
+    return f"{folder}/{name}"
+
+
+def spellings(name: str) -> list[str]:
+    """Windows writes `\\`, macOS parts accents from their letters, and pasting brings no-break spaces."""
+    forward = name.replace("\\", "/")
+    accents = (unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward))
+    return list(dict.fromkeys((forward, name, *accents, forward.replace("\xa0", " "))))
+
+
 def file_system(url: str) -> tuple[Any, str]:
     """The fsspec file system of a remote path, and the path as that file system writes it."""
     import fsspec
@@ -80,8 +97,19 @@ def file_system(url: str) -> tuple[Any, str]:
     return system, system._strip_protocol(f"{protocol}://{rest}")
 
 
+def is_forbidden(status: os.stat_result) -> bool:
+    """Whether the mode of a file keeps this user from reading it."""
+    if status.st_mode & 0o444 == 0o444:
+        return False
+    if status.st_uid == os.geteuid():
+        return not status.st_mode & stat.S_IRUSR
+    in_group = status.st_gid in (os.getegid(), *os.getgroups())
+    return not status.st_mode & (stat.S_IRGRP if in_group else stat.S_IROTH)
+
+
 def local_stamp(status: os.stat_result) -> str:
-    return f"{status.st_size}:{status.st_mtime_ns}"
+    """Changes with the content, and when a forbidden file is made readable."""
+    return f"{status.st_size}:{status.st_mtime_ns}" + (":forbidden" if is_forbidden(status) else "")
 
 
 def remote_stamp(info: dict[str, Any]) -> str:

@@ -3,12 +3,13 @@
 import os
 import posixpath
 import stat
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 
 from dpatch.images import locations
+from dpatch.images.failures import is_missing
+from dpatch.images.files import local_status
 from dpatch.images.folders import stamps_under
 
 _UNLISTABLE = ("http://", "https://")
@@ -28,51 +29,57 @@ def locate(names: list[str], table: str) -> list[tuple[str, str]]:
         elif locations.is_url(table) and not os.path.isabs(name):
             name = locations.join(folder, name.replace("\\", "/"))
         located.append((name, "") if locations.is_url(name) else _locate_local(folder, name, real_folder))
-    stamps = _listed_stamps(
-        [path for path, _ in located if locations.is_url(path) and not path.startswith("file:")]
-    )
-    return [(path, stamps.get(path, stamp)) for path, stamp in located]
+    listed = _listed([path for path, _ in located if locations.is_url(path) and not path.startswith("file:")])
+    return [listed.get(path, (path, stamp)) for path, stamp in located]
 
 
 def _locate_local(folder: str, name: str, real_folder: Callable[[str], str]) -> tuple[str, str]:
-    """Windows writes `\\`, macOS parts accents from their letters, and pasting brings no-break spaces."""
-    forward = name.replace("\\", "/")
-    accents = (unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward))
-    for spelling in dict.fromkeys((forward, name, *accents, forward.replace("\xa0", " "))):
+    spellings = locations.spellings(name)
+    for spelling in spellings:
         parent, leaf = os.path.split(os.path.join(folder + "/", spelling))
         path = os.path.join(real_folder(parent), leaf)
-        try:
-            status = os.lstat(path)
-            if stat.S_ISLNK(status.st_mode):
-                path = os.path.realpath(path)
-                status = os.stat(path)
-        except OSError:
-            continue
-        return locations.as_text(path), locations.local_stamp(status)
-    return locations.as_text(os.path.realpath(os.path.join(folder + "/", forward))), ""
+        status = local_status(path, follow_links=False)
+        if status and stat.S_ISLNK(status.st_mode):
+            path = os.path.realpath(path)
+            status = local_status(path)
+        if status:
+            return locations.as_text(path), locations.local_stamp(status)
+    return locations.as_text(os.path.realpath(os.path.join(folder + "/", spellings[0]))), ""
 
 
-def _listed_stamps(urls: list[str]) -> dict[str, str]:
-    """Stamps from one listing per archive or bucket, of the deepest folder that holds its files."""
-    stamps = {}
-    archives: dict[str, dict[str, str]] = defaultdict(dict)
+def _listed(urls: list[str]) -> dict[str, tuple[str, str]]:
+    """Each URL as its store spells it, and its stamp, from one listing per archive or bucket."""
+    found = {}
+    folders: dict[str, dict[str, str]] = defaultdict(dict)
     buckets: dict[str, list[str]] = defaultdict(list)
     for url in urls:
         if member := locations.split_member(url):
-            archives[locations.member_path("", member[1])][member[0]] = url
+            folders[locations.member_path("", member[1])][member[0]] = url
         elif url.startswith(_UNLISTABLE):
-            stamps[url] = "unlisted"
+            found[url] = url, "unlisted"
         else:
             buckets["/".join(url.split("/")[:3])].append(url)
     for bucket in buckets.values():
         folder = os.path.commonprefix(bucket).rpartition("/")[0]
-        archives[folder] = {url[len(folder) + 1 :]: url for url in bucket}
-    for folder, wanted in archives.items():
+        folders[folder] = {url[len(folder) + 1 :]: url for url in bucket}
+    for folder, wanted in folders.items():
         try:
-            listed = stamps_under(folder)
-        except FileNotFoundError:
-            continue
+            folder, stamps = _first_listing(folder)
         except PermissionError:  # a bucket may allow reading and not listing
-            listed = dict.fromkeys(wanted, "unlisted")
-        stamps.update({url: listed[name] for name, url in wanted.items() if name in listed})
-    return stamps
+            stamps = dict.fromkeys(wanted, "unlisted")
+        for name, url in wanted.items():
+            if spelling := next(filter(stamps.__contains__, locations.spellings(name)), None):
+                found[url] = locations.below(folder, spelling), stamps[spelling]
+    return found
+
+
+def _first_listing(folder: str) -> tuple[str, dict[str, str]]:
+    """The spelling of `folder` under which there are files, and their stamps."""
+    for spelling in locations.spellings(folder):
+        try:
+            if stamps := stamps_under(spelling):
+                return spelling, stamps
+        except OSError as error:
+            if not is_missing(error, spelling):
+                raise
+    return folder, {}

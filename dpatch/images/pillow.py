@@ -83,6 +83,8 @@ def _orientation(image: Image.Image) -> object:
         return None
     try:
         return image.getexif().get(ExifTags.Base.Orientation)
+    except MemoryError:
+        raise
     except Exception:  # damaged metadata do not spoil the pixels
         return None
 

@@ -1,77 +1,129 @@
-"""TIFF, through tifffile, which keeps every depth."""
+"""One page of a TIFF file, at its full depth and with the meaning that its tags state."""
 
-import io
-from itertools import islice
+import struct
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import tifffile
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
 from dpatch.errors import UnreadableImage
 from dpatch.images import limits, pillow
-from dpatch.images.frames import one_channel, one_frame
-from dpatch.images.picture import Picture, Range, make_picture, mirrored, upright
+from dpatch.images.frames import check_unmixed, one_channel, one_frame
+from dpatch.images.picture import Picture, Range, full_scale, make_picture, mirrored, upright
 
-_ORIENTATION = 274
+_ORIENTATION, _GDAL_NODATA = 274, 42113
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+_ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 
-def decode_tiff(data: bytes, frames: str) -> Picture:
-    with tifffile.TiffFile(io.BytesIO(data)) as file:
-        pages: list[Any] = list(islice(file.pages, limits.MAX_FRAMES + 1))
-        if not pages:
-            raise UnreadableImage("damaged TIFF: it has no pages")
-        # Thumbnails, the smaller levels of a pyramid and masks are not pages of their own.
-        pages = [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]
-        if len(pages) == 1 and file.series[0].is_truncated and frames != "first":
-            raise UnreadableImage(
-                "is a stack with only its first page indexed; use --frames first or save it anew"
-            )
-        return one_frame(lambda index: _page(pages[index], data, frames), len(pages), frames, "pages")
+def read_page(page: Any, data: bytes, frames: str, count: int, following: int = 0) -> Picture:
+    """One of the `count` pages of an image in the file `data`.
 
-
-def _page(page: Any, data: bytes, frames: str) -> Picture:
-    _check_header(page, len(data))
-    decoded_as_rgb = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
-    if not (decoded_as_rgb or page.photometric in (*_GREY, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE)):
-        image = pillow.open_image(data, "TIFF")  # CMYK, Lab and YCbCr, which tifffile does not convert
-        image.seek(page.index)
-        return pillow.current_frame(image)
-    volume = page.asarray(squeeze=False, maxworkers=1)  # (planes, depth, height, width, interleaved)
+    With `following`, the pixels are those that lie that many pages after this one's.
+    """
+    tags = page.keyframe  # later pages of a series may have only their offsets parsed
+    check_header(page, len(data))
+    interleaved = tags.planarconfig == PLANARCONFIG.CONTIG
+    if tags.photometric == PHOTOMETRIC.YCBCR and tags.compression != COMPRESSION.OJPEG:
+        if not (tags.compression == COMPRESSION.JPEG and interleaved):  # which its codec converts
+            return _from_ycbcr(page, data)
+    elif tags.photometric not in (*_GREY, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE):
+        return pillow.current_frame(pillow.open_image(_starting_at(page, data), "TIFF"))  # CMYK and Lab
+    if following:
+        start = page.dataoffsets[0] + following * tags.nbytes
+        volume = np.frombuffer(data, page.parent.byteorder + tags.dtype.char, tags.size, start)
+    else:
+        volume = page.asarray(maxworkers=1)
+    volume = volume.reshape(tags.shaped)  # (planes, depth, height, width, interleaved)
     slices = np.moveaxis(volume, 0, -1).reshape(*volume.shape[1:4], -1)
-    picture = one_frame(lambda index: _interpret(page, slices[index], frames), len(slices), frames, "slices")
-    return upright(picture, page.tags.valueof(_ORIENTATION))
+    count *= len(slices)
+    return one_frame(
+        lambda index: interpret(tags, slices[index], frames, count), len(slices), frames, "slices"
+    )
 
 
-def _check_header(page: Any, file_size: int) -> None:
-    if page.dtype is None:
-        raise UnreadableImage(f"unsupported TIFF: {page.bitspersample}-bit samples of an unknown type")
-    sample_bytes = page.samplesperpixel * page.dtype.itemsize
-    limits.check_size(page.imagelength, page.imagewidth, page.imagedepth * sample_bytes)
-    if page.is_tiled:
-        limits.check_size(page.tilelength, page.tilewidth, page.tiledepth * sample_bytes)
+def check_header(page: Any, file_size: int) -> None:
+    tags = page.keyframe
+    if tags.dtype is None:
+        raise UnreadableImage(f"unsupported TIFF: {tags.bitspersample}-bit samples of an unknown type")
+    sample_bytes = tags.samplesperpixel * tags.dtype.itemsize
+    limits.check_size(tags.imagelength, tags.imagewidth, tags.imagedepth * sample_bytes)
+    if tags.is_tiled:
+        limits.check_size(tags.tilelength, tags.tilewidth, tags.tiledepth * sample_bytes)
     ends = [start + size for start, size in zip(page.dataoffsets, page.databytecounts, strict=False)]
     if not ends or max(ends) > file_size:
         raise UnreadableImage("damaged TIFF: the file is truncated")
 
 
-def _interpret(page: Any, samples: np.ndarray, frames: str) -> Picture:
-    """Give (H, W, C) samples the meaning that the page's tags state."""
+def interpret(page: Any, samples: np.ndarray, frames: str, count: int = 1) -> Picture:
+    """Give (H, W, C) samples, one of `count` frames, the meaning that the page's tags state."""
+    return upright(_as_stored(page, samples, frames, count), page.tags.valueof(_ORIENTATION))
+
+
+def _as_stored(page: Any, samples: np.ndarray, frames: str, count: int) -> Picture:
+    no_data = _no_data(page)
     if page.photometric == PHOTOMETRIC.PALETTE:
         colours = page.colormap.T
         colours = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
-        return make_picture(np.take(colours, samples[:, :, 0], axis=0))
+        indices = samples[:, :, 0]
+        missing = make_picture(indices, no_data=no_data).missing
+        return replace(make_picture(np.take(colours, indices, axis=0)), missing=missing)
     stated = _stated_range(page, samples.dtype)
     if page.photometric == PHOTOMETRIC.MINISWHITE:
+        samples = samples.copy()
         stated = _invert_grey(samples, stated)
+        if no_data is not None and samples.dtype.kind != "b":
+            no_data = sum(stated or (0.0, 1.0)) - no_data
     channels = samples.shape[2]
-    extra = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNSPECIFIED
-    if channels in (1, 3) or (channels in (2, 4) and extra != EXTRASAMPLE.UNSPECIFIED):
-        return make_picture(samples, stated, premultiplied=extra == EXTRASAMPLE.ASSOCALPHA)
-    if channels == 4 and page.photometric not in _GREY:  # old writers do not declare alpha
-        return make_picture(samples[:, :, :3] if page.extrasamples else samples, stated)
-    return one_channel(samples, stated, frames)
+    if channels == 4 and page.photometric not in _GREY and _is_filler(samples[:, :, 3], stated):
+        samples = samples[:, :, :3]
+    elif channels > 4 or (channels in (2, 4) and not _is_alpha(page, samples[:, :, -1], stated)):
+        check_unmixed(count, channels, frames)
+        return one_channel(samples, stated, frames, no_data)
+    premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples
+    return make_picture(samples, stated, premultiplied=premultiplied, no_data=no_data)
+
+
+def _is_filler(band: np.ndarray, stated: Range | None) -> bool:
+    """Whether a fourth band is empty or full throughout, and so only rounds a pixel up to a word."""
+    return band.min() == band.max() and float(band.max()) in (0, _opaque(band, stated))
+
+
+def _is_alpha(page: Any, band: np.ndarray, stated: Range | None) -> bool:
+    """Writers declare any fourth band as alpha unless told otherwise. A real one is somewhere clear or opaque."""
+    if not page.extrasamples or page.extrasamples[-1] not in _ALPHA:
+        return False
+    low, high = float(band.min()), float(band.max())
+    return low == high or low == 0 or high == _opaque(band, stated)
+
+
+def _opaque(band: np.ndarray, stated: Range | None) -> float:
+    return stated[1] if stated else full_scale(float(band.max()))
+
+
+def _no_data(page: Any) -> float | None:
+    """tifffile's `nodata` is 0 where the tag is absent."""
+    try:
+        return float(page.tags.valueof(_GDAL_NODATA, "").replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _from_ycbcr(page: Any, data: bytes) -> Picture:
+    """By libtiff, which follows the tags for coefficients and subsampling. It mirrors, but never transposes."""
+    import imagecodecs
+
+    picture = make_picture(imagecodecs.tiff_decode(_starting_at(page, data), asrgb=True)[..., :3])
+    orientation = page.keyframe.tags.valueof(_ORIENTATION)
+    return upright(upright(picture, orientation - 4), orientation) if orientation in (5, 6, 7, 8) else picture
+
+
+def _starting_at(page: Any, data: bytes) -> bytes:
+    """The file with `page` as its first, for libraries that cannot reach one in a sub-directory."""
+    layout = page.parent.tiff
+    pointer = struct.pack(layout.offsetformat, page.offset)
+    return b"".join((data[: layout.offsetsize], pointer, memoryview(data)[2 * layout.offsetsize :]))
 
 
 def _stated_range(page: Any, dtype: np.dtype) -> Range | None:

@@ -1,14 +1,18 @@
 """Small pictures, and writers for the forms in which users save them."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pytest
 from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
+from dpatch.errors import DpatchError, InputError
 from dpatch.images import Picture, fix_ranges, value_range, working_image
 
 
@@ -46,6 +50,14 @@ def dicom(values: np.ndarray, photometric: str = "MONOCHROME2", bits: int = 0, *
 def write_dicom(path: Path, dataset: Dataset) -> str:
     dataset.save_as(path, enforce_file_format=True)
     return str(path)
+
+
+@contextmanager
+def ends_the_job(match: str) -> Iterator[None]:
+    """Expects one line that blames neither an image nor the input."""
+    with pytest.raises(DpatchError, match=match) as caught:
+        yield
+    assert not isinstance(caught.value, InputError) and "\n" not in str(caught.value)
 
 
 def as_seen(picture: Picture, shape: tuple[int, int] | None = None, colour: bool = False) -> np.ndarray:

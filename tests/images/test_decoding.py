@@ -156,6 +156,12 @@ def test_transparency_lies_over_white(tmp_path: Path) -> None:
         assert_array_equal(as_seen(keyed), as_seen(from_array(np.where(GREY == 0, 255, GREY))))
 
 
+@pytest.mark.parametrize("ink", [255, 240])
+def test_white_ink_lies_over_black(tmp_path: Path, ink: int) -> None:
+    picture = decode(write(tmp_path / "a.png", encoded(np.dstack([np.full_like(RGB, ink), GREY]))))
+    assert_array_equal(picture.values[:, :, 0], np.rint(GREY / 255 * ink))
+
+
 @pytest.mark.parametrize("form", ["TIFF", "GIF", "PNG", "dicom", "samples", "array"])
 def test_frames_need_a_rule(tmp_path: Path, form: str) -> None:
     stack, path = noise(5, 9, 8), tmp_path / "stack"
@@ -206,7 +212,7 @@ def test_truncated_files_are_refused(tmp_path: Path, form: str) -> None:
 
 def test_what_is_no_image_is_refused_with_its_cause(tmp_path: Path) -> None:
     os.mkfifo(tmp_path / "pipe.png")
-    tifffile.imwrite(tmp_path / "nan.tif", np.array([[0, np.nan]], np.float32))
+    tifffile.imwrite(tmp_path / "nan.tif", np.array([[np.inf, np.nan]], np.float32))
     write(tmp_path / "page.jpg", b"<html>Not found</html>")
     write(tmp_path / "cut.jpg", encoded(RGB, "JPEG")[:-300])
     causes = {
@@ -272,6 +278,6 @@ def test_arrays_that_are_no_image(array: Any, cause: str) -> None:
 def test_a_png_imports_no_heavy_decoder(tmp_path: Path) -> None:
     script = (
         "import sys; from dpatch.images import decode; decode(sys.argv[1]);"
-        "assert not {'tifffile', 'imagecodecs', 'pydicom'} & set(sys.modules)"
+        "assert not {'tifffile', 'imagecodecs', 'pydicom', 'nibabel', 'pi_heif'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, write(tmp_path / "a.png")], check=True)

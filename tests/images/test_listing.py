@@ -1,4 +1,5 @@
 import os
+import unicodedata
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -6,9 +7,11 @@ from pathlib import Path
 import pytest
 from numpy.testing import assert_array_equal
 
-from dpatch.errors import InputError, UnreadableImage
+from dpatch.errors import DpatchWarning, InputError, UnreadableImage
 from dpatch.images import decode, limits, list_images
 from tests.images.samples import PNG, encoded, noise, write
+
+pytestmark = pytest.mark.filterwarnings("ignore:passed over")
 
 IMAGES = {
     "007/A [1]*.PNG": PNG,
@@ -142,6 +145,13 @@ def test_stamps_change_with_the_file(tmp_path: Path) -> None:
     [
         (["train/a/1.png", "Test/a/1.png"], "parts of a data set.*/train", ["", ""]),
         (["seg_train/1.png", "seg_val/1.png"], "parts of a data set", ["", ""]),
+        (["train_images/a/1.png", "test/a/1.png"], "parts of a data set.*/train_images", ["", ""]),
+        (["train/1.png", "holdout/1.png"], "parts of a data set", ["", ""]),
+        (["Training Set/a/1.png", "TestSet/a/1.png"], "parts of a data set", ["", ""]),
+        (["train/a/1.png", "unlabeled/1.png"], "parts of a data set", ["", ""]),
+        (["train/a/1.png", "train/b/1.png", "new/1.png"], "parts of a data set", [""] * 3),
+        (["fold1/a/1.png", "fold2/a/1.png"], "parts of a data set", ["", ""]),
+        (["x/x/a/1.png", "x/x/b/1.png"], "give .*/x/x, or", ["x", "x"]),
         (["a/1.png", "loose.png"], "loose.png beside the class folders", ["a", ""]),
         (["1.png"], "no class folders", [""]),
     ],
@@ -176,3 +186,65 @@ def test_sources_that_cannot_be_listed(tmp_path: Path) -> None:
             list_images(str(tmp_path / name), need_labels=True)
     with pytest.raises(InputError, match="not known"):
         list_images("nosuch://a/b", need_labels=True)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["valid/a/1.png", "valid/b/1.png", "invalid/a/1.png", "invalid/b/1.png"],
+        ["cat/2023/1.png", "cat/2024/1.png", "dog/2023/1.png", "dog/2024/1.png"],
+        ["train/old/1.png", "train/new/1.png", "bus/1.png", "car/1.png", "van/1.png"],
+        ["cat/2024/1.png"],
+    ],
+)
+def test_classes_may_have_subfolders(tmp_path: Path, names: list[str]) -> None:
+    labels = list_images(make(tmp_path, *names), need_labels=True).labels
+    assert labels == sorted(name.partition("/")[0] for name in names)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_every_file_is_listed_or_counted(tmp_path: Path, packed: bool) -> None:
+    causes = {
+        "a/1.tga": (encoded(noise(6, 5), "TGA"), "TGA"),
+        "a/2": (b"\0\0\0\x0cjP  \r\n\x87\n", "JPEG 2000"),
+        "a/3.svg": (b"<svg/>", "SVG"),
+        "a/4.nef": (encoded(noise(6, 5), "TIFF"), "camera raw"),
+        "b/5.vendor": (bytes(range(99)), "not a JPEG"),
+    }
+    others = {
+        "a/notes.txt": b"seen",
+        "a/6.dng": b"II*\0",
+        "a/clip.mp4": b"\0\0\0\x18ftypisom",
+        "a/slide.zarr/0": b"\0",
+        "boxes/6.txt": b"1 2 3 4",
+        "weights.bin": b"\0\1",
+    }
+    files = {name: data for name, (data, _) in causes.items()} | others | {"a/6.png": PNG}
+    for name, data in files.items():
+        write(tmp_path / "set" / name, data)
+    with pytest.warns(DpatchWarning, match=r"6 files \(2 \.txt, 1 camera raw.*no image in boxes/") as caught:
+        listing = list_images(
+            archive(tmp_path / "a.zip", files) if packed else f"{tmp_path}/set", need_labels=True
+        )
+    assert len(caught) == 1 and listing.labels == [*"aaaaab"]
+    assert decode(listing.paths.pop(4)).values.shape == (6, 5, 1)
+    for path, (_, cause) in zip(listing.paths, causes.values(), strict=True):
+        with pytest.raises(UnreadableImage, match=cause):
+            decode(path)
+    assert len(list_images(f"{tmp_path}/set/a/1.tga", need_labels=False).paths) == 1
+
+
+def test_an_archive_with_the_accents_of_macos(tmp_path: Path) -> None:
+    stored = unicodedata.normalize("NFD", "pi\xe8ce/a/1.png")
+    path = archive(tmp_path / "a.zip", {stored: PNG, "l.csv": "path,label\npi\xe8ce/a/1.png,a".encode()})
+    for part in "l.csv", "pi\xe8ce":
+        listing = list_images(f"zip://{part}::{path}", need_labels=True)
+        assert listing.paths == [f"zip://{stored}::file://{path}"] and listing.stamps[0]
+
+
+@pytest.mark.parametrize("encoding", ["cp437", "utf-8"])
+def test_an_archive_that_does_not_state_its_encoding(tmp_path: Path, encoding: str) -> None:
+    name = "gr\xfcn".encode(encoding)
+    data = Path(archive(tmp_path / "a.zip", {"@" * len(name) + "/1.png": PNG, "rot/1.png": PNG})).read_bytes()
+    listing = list_images(write(tmp_path / "b.zip", data.replace(b"@" * len(name), name)), need_labels=True)
+    assert listing.labels == ["gr\xfcn", "rot"] and decode(listing.paths[0]).values.shape == (6, 5, 1)

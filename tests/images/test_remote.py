@@ -1,4 +1,5 @@
 import io
+import unicodedata
 import zipfile
 from collections.abc import Iterator
 from typing import Any
@@ -6,10 +7,10 @@ from typing import Any
 import fsspec
 import pytest
 
-from dpatch.errors import InputError, UnreadableImage
+from dpatch.errors import DpatchError, InputError, UnreadableImage
 from dpatch.images import decode, files, list_images
 from tests.clusters import s3_server
-from tests.images.samples import PNG
+from tests.images.samples import PNG, ends_the_job
 
 s3fs = pytest.importorskip("s3fs")
 pytest.importorskip("moto.server")
@@ -90,5 +91,34 @@ def test_faults_of_a_file_and_of_the_network_differ(s3: Any, monkeypatch: pytest
         raise ConnectionResetError
 
     monkeypatch.setattr(s3, "cat_file", dropped)
-    with pytest.raises(ConnectionResetError):
+    with pytest.raises(DpatchError, match="ConnectionResetError.*run again"):
         decode("s3://pictures/good.png")
+
+
+@pytest.mark.parametrize("code", ["ExpiredToken", "AccessDenied", "NoSuchBucket", "SlowDown", "403"])
+def test_a_refused_request_is_no_fault_of_the_image(
+    s3: Any, monkeypatch: pytest.MonkeyPatch, code: str
+) -> None:
+    from botocore.exceptions import ClientError
+
+    put(s3, {"refused/a/1.png": PNG, "refused/a/2": PNG})
+    call = s3fs.S3FileSystem._call_s3
+
+    async def refusing(self: Any, method: str, *arguments: Any, **options: Any) -> Any:
+        if method == "get_object":
+            raise s3fs.errors.translate_boto_error(
+                ClientError({"Error": {"Code": code, "Message": code}}, method)
+            )
+        return await call(self, method, *arguments, **options)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", refusing)
+    with ends_the_job(f"1.png.*{code}.*credentials"):
+        decode("s3://pictures/refused/a/1.png")
+    with ends_the_job(f"a/2.*{code}"):
+        list_images("s3://pictures/refused", need_labels=True)
+
+
+def test_a_table_finds_keys_with_the_accents_of_macos(s3: Any) -> None:
+    stored = unicodedata.normalize("NFD", "mac/pi\xe8ce/\xe9.png")
+    put(s3, {stored: PNG, "mac/l.csv": "path,label\npi\xe8ce/\xe9.png,a".encode()})
+    assert list_images("s3://pictures/mac/l.csv", need_labels=True).paths == [f"s3://pictures/{stored}"]
