@@ -4,23 +4,32 @@ python benchmarks/formats.py FOLDER sheet.png [--frames middle]
 """
 
 import argparse
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from dpatch.errors import UnreadableImage
-from dpatch.images import FRAME_RULES, Picture, decode, fix_ranges, list_images, value_range, working_image
+from dpatch.errors import DpatchError, UnreadableImage
+from dpatch.images import (
+    FRAME_RULES,
+    Picture,
+    decode,
+    extent_in_collection,
+    fix_ranges,
+    list_images,
+    value_range,
+    working_image,
+)
 
 CELL, CAPTION = 100, 14
 
 
 def collection_ranges(pictures: list[Picture]) -> dict[str, tuple[float, float]]:
-    extents: dict[str, tuple[float, float]] = {}
+    extents = defaultdict(list)
     for picture in pictures:
-        if picture.range is None:
-            low, high = extents.get(picture.kind, (np.inf, -np.inf))
-            extents[picture.kind] = min(low, picture.values.min()), max(high, picture.values.max())
+        if extent := extent_in_collection(picture):
+            extents[picture.kind].append(extent)
     return fix_ranges(extents)
 
 
@@ -28,7 +37,7 @@ def thumbnail(picture: Picture, fixed: dict[str, tuple[float, float]]) -> Image.
     height, width, _ = picture.values.shape
     scale = (CELL - 4) / max(height, width)
     shape = max(1, round(height * scale)), max(1, round(width * scale))
-    image = working_image(picture, value_range(picture, fixed), shape, colour=True)
+    image = working_image(picture, value_range(picture, fixed, check=False), shape, colour=True)
     return Image.fromarray(np.rint(255 * image.clip(0, 1)).astype(np.uint8))
 
 
@@ -45,8 +54,8 @@ def main() -> None:
     for path in paths:
         try:
             pictures[path] = decode(path, frames=arguments.frames)
-        except UnreadableImage as error:
-            print(f"{path}: {error}")
+        except DpatchError as error:
+            print(f"{path}: {error}" if isinstance(error, UnreadableImage) else error)
     fixed = collection_ranges(list(pictures.values()))
 
     rows = -(len(paths) // -arguments.columns)
