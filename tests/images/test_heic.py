@@ -46,3 +46,8 @@ def test_heic_is_upright_and_keeps_its_depth(tmp_path: Path, data: bytes, shape:
     assert_allclose(picture.values[[0, -1], [0, -1]] / white, CORNERS, atol=0.01)
     with pytest.raises(UnreadableImage, match="damaged"):
         decode(write(tmp_path / "a", data[:-40]))
+
+
+def test_a_damaged_item_name_does_not_crash_the_process(tmp_path: Path) -> None:
+    with pytest.raises(UnreadableImage, match="damaged"):
+        decode(write(tmp_path / "a", TURNED.replace(b"Exif", b"E\xceif", 1)))
