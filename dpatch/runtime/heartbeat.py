@@ -23,8 +23,8 @@ def ended_by(job: status.Status, error: BaseException) -> status.Status:
 
 
 class Heartbeat(Watcher):
-    def __init__(self, store: Store, name: str, verb: str, runner: Runner, held: lock.Lock | None) -> None:
-        self._store, self._runner, self._lock = store, runner, held
+    def __init__(self, store: Store, name: str, verb: str, runner: Runner, lease: lock.Lock | None) -> None:
+        self._store, self._runner, self._lock = store, runner, lease
         ticket = runner.ticket or secrets.token_hex(8)
         self._status = status.Status(name, verb, ticket=ticket, host=socket.gethostname())
         self._stop: DpatchError | None = None
@@ -40,17 +40,19 @@ class Heartbeat(Watcher):
         if self._stop:
             raise self._stop
 
+    def _confirm(self) -> None:
+        if self._lock:
+            self._lock.confirm()
+
     def beat(self) -> None:
         with self._beating:
-            if self._lock:
-                try:
-                    self._lock.renew()
-                except lock.LockLost as error:
-                    self._stop = error
-                    return
+            try:
+                status.update(self._store, self._status, self._lock.renew if self._lock else self._confirm)
+            except lock.LockLost as error:
+                self._stop = error
+                return
             if status.asked_to_stop(self._store, self._status):
                 self._stop = Cancelled("the job was cancelled; run the same command to resume it")
-            status.report(self._store, self._status)
 
     def _keep_beating(self) -> None:
         while not self._ended.wait(_SECONDS):
@@ -78,8 +80,8 @@ class Heartbeat(Watcher):
                 self.check()
                 yield
         except BaseException as error:
-            if not isinstance(self._stop, lock.LockLost):
-                with contextlib.suppress(StoreError):
-                    status.report(self._store, ended_by(self._status, error))
+            with contextlib.suppress(StoreError):
+                status.update(self._store, ended_by(self._status, error), self._confirm)
             raise
-        status.forget(self._store, self._status.name)
+        with contextlib.suppress(StoreError):  # The job is done, whatever becomes of its status.
+            status.forget(self._store, self._status.name, self._confirm)

@@ -43,12 +43,13 @@ def _recorded(store: Store, name: str, task: Callable[..., Any], *shared: Any) -
 class Journal:
     """Results are plain data. A `key` stands for everything that they depend on."""
 
-    def __init__(self, store: Store, runner: Runner) -> None:
+    def __init__(self, store: Store, runner: Runner, epoch: str = "") -> None:
         self.store, self.runner = store, runner
+        self.epoch = epoch  # of the store's root: the segments of an earlier one may be deleted at any time
         self._known: dict[str, Any] = {}
 
     def map(self, stage: str, key: str, tasks: Sequence[Callable[..., Any]], shared: Any = None) -> list[Any]:
-        folder = f"{WORK}/{stage}-{key}"
+        folder = f"{WORK}/{stage}-{key}{self.epoch}"
         if folder not in self._known:
             recorded = [partial(_recorded, self.store, f"{folder}/{n}", task) for n, task in enumerate(tasks)]
             self._known[folder] = self.runner.map(stage, recorded, shared)
@@ -56,13 +57,13 @@ class Journal:
 
     def once(self, stage: str, key: str, compute: Callable[[], Any]) -> Any:
         """A step that the coordinator runs."""
-        name = f"{WORK}/{stage}-{key}/result"
+        name = f"{WORK}/{stage}-{key}{self.epoch}/result"
         if name not in self._known:
             self._known[name] = _recorded(self.store, name, compute)
         return self._known[name]
 
     def checkpoint(self, stage: str, key: str) -> "Checkpoint":
-        return Checkpoint(self.store, f"{WORK}/{stage}-{key}/checkpoint")
+        return Checkpoint(self.store, f"{WORK}/{stage}-{key}{self.epoch}/checkpoint")
 
 
 class Checkpoint:

@@ -1,15 +1,13 @@
-"""The files of one store, on a local disk or behind an fsspec URL."""
+"""The files of one store, on a local disk or in S3."""
 
 import contextlib
 import errno
 import json
 import os
 import secrets
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import fsspec
@@ -17,8 +15,13 @@ import numpy as np
 import xxhash
 
 from dpatch.errors import StoreError
+from dpatch.store.backend import Version
+from dpatch.store.bucket import Bucket
+from dpatch.store.disk import Disk
 
 Location = str | os.PathLike[str]
+
+_MAKE_ROOM = "free some space or check the permissions, and run again"
 
 
 def as_json(value: Any) -> bytes:
@@ -57,6 +60,18 @@ class Store:
             raise StoreError(
                 f"cannot open {self}: {error}; for s3://, install dpatch with its extra s3"
             ) from None
+
+    @property
+    def _disk(self) -> Disk:
+        return Disk(self.url, self.write)
+
+    @property
+    def _backend(self) -> Disk | Bucket:
+        if self.is_local:
+            return self._disk
+        if not self.url.startswith(("s3://", "s3a://")):
+            raise StoreError(f"{self} is neither on a disk nor in S3; give a folder or an s3:// URL")
+        return Bucket(self.system, self.url)
 
     def path(self, name: str = "") -> str:
         return f"{self.url}/{name}" if name else self.url
@@ -118,92 +133,77 @@ class Store:
 
     def write(self, name: str, data: Any) -> None:
         """Write a file that nobody reads yet."""
-        with self._reporting("write", name, "free some space or check the permissions, and run again"):
+        with self._reporting("write", name, _MAKE_ROOM):
             if self.is_local:
-                os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)
+                self._disk.make_folder(os.path.dirname(name))
                 with open(self.path(name), "wb") as file:
                     file.write(data)
             else:
                 self.system.pipe_file(self.path(name), bytes(data))
 
-    def replace(self, name: str, data: bytes, *, durable: bool = False) -> None:
+    def replace(self, name: str, data: bytes) -> None:
         """Write a file so that readers see the old one or the new one, whole."""
         if not self.is_local:
             return self.write(name, data)
         draft = f"{name}.{secrets.token_hex(6)}.draft"
         try:
             self.write(draft, data)
-            if durable:
-                self.flush([draft])
             with self._reporting("write", name, "run again"):
                 os.replace(self.path(draft), self.path(name))
-            if durable:
-                self._sync_folder(os.path.dirname(name))
         finally:
             with contextlib.suppress(OSError):
                 os.unlink(self.path(draft))
 
-    def create(self, name: str, data: bytes) -> bool:
-        """Write an object unless there is one of that name, in one step. Returns whether it did."""
-        with self._reporting("write", name, "check the permissions"):
-            try:
-                self.system.pipe_file(self.path(name), data, mode="create")
-            except FileExistsError:
-                return False
-        return True
+    def version(self, name: str) -> Version:
+        """Read a file in order to `swap` it."""
+        with self._reporting("read", name, "check its permissions"):
+            return self._backend.version(name)
 
-    def flush(self, names: Iterable[str]) -> None:
+    def swap(self, name: str, old: Version, data: bytes | None, *, durable: bool = False) -> Version | None:
+        """Write a file, or with no data delete it, only if it still is as it was read, however late this lands.
+
+        Returns the new version, or None if the file had changed.
+        """
+        if data is None and old.data is None:
+            return old
+        with self._reporting("write", name, _MAKE_ROOM):
+            return self._backend.swap(name, old, data, durable)
+
+    def flush(self, names: Collection[str]) -> None:
         """Make files, or the files in folders, outlast a power cut."""
         if self.is_local:
-            files = [file for name in names for file in self.files(name)]
-            folders = {folder.as_posix() for file in files for folder in PurePosixPath(file).parents}
-            with ThreadPoolExecutor(16) as pool:
-                list(pool.map(self._sync_file, files))
-                list(pool.map(self._sync_folder, folders))
-
-    def _sync_file(self, name: str) -> None:
-        # Workers may write as another user, and only Windows needs the right to write for this.
-        mode = "rb+" if os.name == "nt" else "rb"
-        with (
-            self._reporting("write", name, "free some space and run again"),
-            open(self.path(name), mode) as f,
-        ):
-            os.fsync(f.fileno())
-
-    def _sync_folder(self, name: str) -> None:
-        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:  # Not every system can.
-            descriptor = os.open(self.path(name), os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            os.fsync(descriptor)
+            with self._reporting("write", "", _MAKE_ROOM):
+                self._disk.flush(names)
 
     def names(self, folder: str = "") -> list[str]:
         """What lies directly in a folder; nothing if there is no such folder."""
         with self._reporting("list", folder, "check its permissions"):
-            try:
-                return sorted(
-                    path.rsplit("/", 1)[-1] for path in self.system.ls(self.path(folder), detail=False)
-                )
-            except (FileNotFoundError, NotADirectoryError):
-                return []
+            return sorted(self._backend.names(folder))
 
     def files(self, name: str = "") -> dict[str, int]:
         """The size of every file at or below `name`, by its name in the store."""
-        system = self.system
-        skip = len(system._strip_protocol(self.url)) + 1
         with self._reporting("list", name, "check its permissions"):
-            found = system.find(self.path(name), detail=True)
-        return {path[skip:]: info["size"] for path, info in found.items()}
+            return dict(self._backend.walk(name))
+
+    def size(self) -> int:
+        """The bytes in all files, whose names are not kept in memory."""
+        with self._reporting("list", "", "check its permissions"):
+            return sum(size for _, size in self._backend.walk(""))
 
     def delete(self, name: str = "") -> None:
         """A file or a folder, if it is there."""
-        if not self.is_local:
-            with self._reporting("delete", name, "run again"), ThreadPoolExecutor(16) as pool:
-                list(pool.map(self.system.rm_file, map(self.path, self.files(name))))
-        elif os.path.isdir(self.path(name)):
-            shutil.rmtree(self.path(name), ignore_errors=True)
-        else:
-            with self._reporting("delete", name, "check its permissions"):
-                Path(self.path(name)).unlink(missing_ok=True)
+        with self._reporting("delete", name, "check its permissions"):
+            self._backend.delete([name])
+
+    def delete_all(self, names: Collection[str]) -> None:
+        with self._reporting("delete in", "", "check its permissions"):
+            self._backend.delete(names)
+
+    def prune(self, folder: str = "") -> None:
+        """Delete a folder if it is empty."""
+        if self.is_local:
+            with contextlib.suppress(OSError):
+                os.rmdir(self.path(folder))
 
 
 LOST = "if the model was just compacted or overwritten, open it again, else restore it from a copy"

@@ -1,10 +1,22 @@
-"""The root of a store: its format, and the manifest that picks the segments of the current generation."""
+"""The root of a store: its format, and the manifest that picks the segments of the current generation.
+
+Any request of a writer may land long after that writer has lost its lock. Three rules make this harmless:
+
+1. The root is only swapped for the very version that the writer read, and no version ever comes again.
+2. A writer deletes only segments that it listed before it began a new *epoch* by such a swap.
+3. A manifest names only segments of the manifest before it, and segments written in that one's epoch.
+
+So a segment that anybody has set out to delete is in no later manifest.
+"""
 
 import json
 import os
+import secrets
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dpatch.errors import StoreError
+from dpatch.store.backend import Version
 from dpatch.store.files import Store, as_json
 from dpatch.store.format1 import migrated
 from dpatch.store.segments import NAME, checksum, group_metadata, refs_in
@@ -12,14 +24,30 @@ from dpatch.store.segments import NAME, checksum, group_metadata, refs_in
 FORMAT = 2
 ROOT = "zarr.json"
 
-# Folders that exist only while a job is unfinished.
-WORK, JOBS, LOCK = "work", "jobs", "lock"
+# These exist only while a job is unfinished.
+WORK, JOBS, LOCK, LEASE = "work", "jobs", "lock", "lease"
+
+# A writer that never heard whether its commit landed looks for its epoch among this many.
+_EPOCHS_KEPT = 16
 
 Manifest = dict[str, Any]
 
 
-def _root_metadata(kind: str, manifest: Manifest | None, format: int = FORMAT) -> bytes:
-    content = {"format": format, "kind": kind, "manifest": manifest}
+@dataclass(frozen=True)
+class Root:
+    """As a writer read or wrote it."""
+
+    version: Version
+    kind: str | None = None  # None if the root is missing or damaged
+    manifest: Manifest | None = None
+    epochs: tuple[str, ...] = ()  # the newest first
+
+    @property
+    def epoch(self) -> str:
+        return self.epochs[0] if self.epochs else checksum(self.version.data or b"")
+
+
+def _sealed(content: dict[str, Any]) -> bytes:
     return group_metadata({"dpatch": content | {"checksum": checksum(as_json(content))}})
 
 
@@ -28,22 +56,22 @@ def is_store(store: Store) -> bool:
     return b'"dpatch"' in (store.read(ROOT) or b"") or any(map(NAME.fullmatch, store.names()))
 
 
-def read_root(store: Store) -> tuple[str, Manifest | None]:
-    """The kind of store, and its manifest unless it is unfinished."""
-    data = store.read(ROOT)
+def parse_root(store: Store, version: Version) -> Root:
     try:
-        content = json.loads(data or b"")["attributes"]["dpatch"]
+        content = json.loads(version.data or b"")["attributes"]["dpatch"]
         if content["format"] > FORMAT:
             raise StoreError(
                 f"{store} has format {content['format']}, and this dpatch reads up to {FORMAT}; upgrade dpatch"
             )
+        del content["checksum"]
         kind, manifest = content["kind"], content["manifest"]
-        if data == _root_metadata(kind, manifest, content["format"]):
-            return kind, migrated(kind, manifest) if manifest and content["format"] < FORMAT else manifest
+        if version.data == _sealed(content):
+            manifest = migrated(kind, manifest) if manifest and content["format"] < FORMAT else manifest
+            return Root(version, kind, manifest, tuple(content.get("epochs", ())))
     except (ValueError, KeyError, TypeError):
         pass
     if is_store(store):
-        how = "missing" if data is None else "damaged"
+        how = "missing" if version.data is None else "damaged"
         raise StoreError(
             f"{store.path(ROOT)} is {how}; restore it from a copy, or fit again with --overwrite"
         )
@@ -52,48 +80,66 @@ def read_root(store: Store) -> tuple[str, Manifest | None]:
     raise StoreError(f"{store} does not exist; check the path")
 
 
+def read_root(store: Store) -> tuple[str, Manifest | None]:
+    """The kind of store, and its manifest unless it is unfinished."""
+    root = parse_root(store, Version(store.read(ROOT)))
+    assert root.kind is not None
+    return root.kind, root.manifest
+
+
 def read_manifest(store: Store, kind: str | None = None) -> Manifest:
-    found, manifest = read_root(store)
-    if kind not in (None, found):
-        raise StoreError(f"{store} is a store of the kind {found!r}; give one of the kind {kind!r}")
-    if manifest is None:
+    return finished(store, parse_root(store, Version(store.read(ROOT))), kind)
+
+
+def finished(store: Store, root: Root, kind: str | None) -> Manifest:
+    if kind not in (None, root.kind):
+        raise StoreError(f"{store} is a store of the kind {root.kind!r}; give one of the kind {kind!r}")
+    if root.manifest is None:
         raise StoreError(f"{store} is unfinished; see `dpatch status`, or run its command again to resume")
-    return manifest
+    return root.manifest
 
 
 def refuse_foreign(store: Store) -> None:
     """Never write into a file, or into a folder that holds somebody's files."""
     if store.is_local and os.path.isfile(store.url):
         raise StoreError(f"{store} is a file; choose another path")
-    if not is_store(store) and any(name != LOCK and not name.endswith(".draft") for name in store.names()):
+    if is_store(store):
+        return
+    if any(name not in (LOCK, LEASE) and not name.endswith(".draft") for name in store.names()):
         raise StoreError(f"{store} holds files and is not a dpatch store; choose a new or empty folder")
 
 
-def begin(store: Store, kind: str) -> None:
-    """Mark a new folder as an unfinished store."""
-    store.replace(ROOT, _root_metadata(kind, None))
+def _swap(store: Store, root: Root) -> Root | None:
+    content = {
+        "format": FORMAT,
+        "kind": root.kind,
+        "manifest": root.manifest,
+        "epochs": root.epochs,
+        "nonce": secrets.token_hex(8),
+    }
+    version = store.swap(ROOT, root.version, _sealed(content), durable=True)
+    return replace(root, version=version) if version else None
 
 
-def commit(store: Store, kind: str, manifest: Manifest, known: Manifest | None = None) -> None:
-    """Make `manifest` the current generation, in one step. The segments in `known` are on disk already."""
-    new = segment_names(manifest) - segment_names(known)
-    if lost := new.difference(store.names()):
-        raise StoreError(
-            f"{store.path(min(lost))} was written but is not there; "
-            "check that all workers share this storage, and run again"
-        )
-    store.flush(new)
-    store.replace(ROOT, _root_metadata(kind, manifest), durable=True)
+def begin(store: Store, root: Root, kind: str) -> Root | None:
+    """Mark a new folder as an unfinished store. None if the root has changed."""
+    return _swap(store, Root(root.version, kind, None, (secrets.token_hex(8),)))
+
+
+def fence(store: Store, root: Root) -> Root | None:
+    """Make every commit fail that is still on its way, but keep its work. None if the root has changed."""
+    return _swap(store, replace(root, epochs=root.epochs or (root.epoch,)))
+
+
+def commit(store: Store, root: Root, kind: str, manifest: Manifest | None) -> Root | None:
+    """Make `manifest` the current generation and begin an epoch, in one step. None if the root has changed."""
+    new = Root(root.version, kind, manifest, (secrets.token_hex(8), *root.epochs)[:_EPOCHS_KEPT])
+    if committed := _swap(store, new):
+        return committed
+    # A first attempt may have landed, and another writer may have gone on from it.
+    version = store.version(ROOT)
+    return new if version.data and new.epoch in parse_root(store, version).epochs else None
 
 
 def segment_names(record: Any) -> set[str]:
     return {ref["segment"] for ref in refs_in(record)}
-
-
-def sweep(store: Store, manifest: Manifest | None) -> None:
-    """Delete the work of jobs, and every segment that `manifest` does not name."""
-    kept = segment_names(manifest)
-    for name in store.names():
-        if (NAME.fullmatch(name) and name not in kept) or (name.startswith(ROOT) and name.endswith(".draft")):
-            store.delete(name)
-    store.delete(WORK)  # Last, since it is the sign that there is something to sweep.

@@ -38,13 +38,26 @@ def group_metadata(attributes: Mapping[str, Any]) -> bytes:
     return as_json({"zarr_format": 3, "node_type": "group", "attributes": attributes})
 
 
+def _is_ref(record: Any) -> bool:
+    return isinstance(record, dict) and record.keys() == {"segment", "checksum"}
+
+
 def refs_in(record: Any) -> Iterator[Ref]:
     """Every segment that a record of plain data refers to."""
-    if isinstance(record, dict) and record.keys() == {"segment", "checksum"}:
+    if _is_ref(record):
         yield Ref(segment=record["segment"], checksum=record["checksum"])
     elif isinstance(record, dict | list | tuple):
         for part in record.values() if isinstance(record, dict) else record:
             yield from refs_in(part)
+
+
+def with_refs(record: Any, refs: Mapping[str, Ref]) -> Any:
+    """The record with each reference replaced by the one that `refs` gives for its segment."""
+    if _is_ref(record):
+        return refs[record["segment"]]
+    if isinstance(record, dict):
+        return {key: with_refs(part, refs) for key, part in record.items()}
+    return [with_refs(part, refs) for part in record] if isinstance(record, list | tuple) else record
 
 
 def _chunk_name(array: str, dimensions: int) -> str:
@@ -81,6 +94,10 @@ def _array_metadata(name: str, array: np.ndarray) -> bytes:
     return as_json(_metadata_for(array.dtype) | own)
 
 
+def new_name(kind: str) -> str:
+    return f"{kind}.{secrets.token_hex(8)}"
+
+
 def write_segment(
     store: Store,
     kind: str,
@@ -89,7 +106,7 @@ def write_segment(
     page_rows: int | None = None,
 ) -> Ref:
     """Write arrays and plain data under a new name. A page of `page_rows` is the least that is ever read."""
-    name = f"{kind}.{secrets.token_hex(8)}"
+    name = new_name(kind)
     try:
         return _write_files(store, name, arrays, notes, page_rows)
     except StoreError:
@@ -204,9 +221,11 @@ def faults_of(store: Store, ref: Ref) -> list[str]:
         return [str(error)]
 
 
-def copy_segment(source: Store, target: Store, ref: Ref) -> None:
-    """Copy a segment under the same name, and check the copy."""
+def copy_segment(source: Store, target: Store, ref: Ref, name: str | None = None) -> Ref:
+    """Copy a segment to `name`, and check the copy."""
+    copy = Ref(segment=name or ref["segment"], checksum=ref["checksum"])
     for file in source.files(ref["segment"]):
-        target.write(file, source.read(file) or b"")
-    if faults := faults_of(target, ref):
+        target.write(copy["segment"] + file.removeprefix(ref["segment"]), source.read(file) or b"")
+    if faults := faults_of(target, copy):
         raise StoreError((faults_of(source, ref) or faults)[0])
+    return copy

@@ -1,8 +1,7 @@
 """What a job says of itself in its store, and how it is told to stop. Both outlive the scheduler."""
 
-import contextlib
-import os
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 from dpatch.store import lock
@@ -35,8 +34,20 @@ class Status:
         return time.time() - self.time > 2 * lock.LEASE_SECONDS
 
 
+def _stamped(status: Status) -> bytes:
+    return as_json(asdict(replace(status, time=time.time())))
+
+
 def report(store: Store, status: Status) -> None:
-    store.replace(f"{JOBS}/{status.name}.json", as_json(asdict(replace(status, time=time.time()))))
+    store.replace(f"{JOBS}/{status.name}.json", _stamped(status))
+
+
+def update(store: Store, status: Status, confirm: Callable[[], None]) -> None:
+    """A report that never lands on a later job's. `confirm` raises if there is such a job already."""
+    name = f"{JOBS}/{status.name}.json"
+    version = store.version(name)
+    confirm()
+    store.swap(name, version, _stamped(status))
 
 
 def status_of(store: Store, name: str) -> Status | None:
@@ -66,10 +77,12 @@ def asked_to_stop(store: Store, job: Status) -> bool:
     return store.read(f"{JOBS}/{job.name}.cancel") == job.ticket.encode()
 
 
-def forget(store: Store, name: str) -> None:
-    for file in store.names(JOBS):
-        if file.startswith(f"{name}."):
-            store.delete(f"{JOBS}/{file}")
-    if store.is_local:
-        with contextlib.suppress(OSError):
-            os.rmdir(store.path(JOBS))
+def forget(store: Store, name: str, confirm: Callable[[], None] = lambda: None) -> None:
+    """Never deletes what a later job wrote. `confirm` raises if there is such a job already."""
+    files = [f"{JOBS}/{file}" for file in store.names(JOBS) if file.startswith(f"{name}.")]
+    versions = {file: store.version(file) for file in files if not file.endswith(".draft")}
+    confirm()
+    store.delete_all([file for file in files if file not in versions])
+    for file, version in versions.items():
+        store.swap(file, version, None)
+    store.prune(JOBS)

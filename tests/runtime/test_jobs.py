@@ -1,20 +1,28 @@
 import contextlib
-import time
+import shutil
+from unittest import mock
 
+import numpy as np
 import pytest
 
-from dpatch.errors import Cancelled, InputError, StoreError
+from dpatch.errors import Cancelled, DpatchWarning, InputError, StoreError
 from dpatch.runtime import jobs
 from dpatch.runtime.runner import ThreadRunner
 from dpatch.store import lock, manifest, status
 from dpatch.store.files import Store
+from dpatch.store.segments import Segment, write_segment
 from dpatch.store.status import WRITER, Status
 from dpatch.verbs import control
+from tests.fixtures.make import FOLDER
 
 
 @pytest.fixture
 def store(tmp_path):
     return Store.at(tmp_path / "store")
+
+
+def segment(store, rows=3):
+    return write_segment(store, "test", {"values": np.arange(rows)})
 
 
 def job(store, key, verb="fit", *, then=None, overwrite=False):
@@ -89,17 +97,58 @@ def test_a_queued_job_keeps_others_out_until_it_is_cancelled(store):
     assert job(store, None, "add")
 
 
-def test_a_writer_on_another_host_is_seen_without_its_lock(store, monkeypatch):
-    def beat(_=None):
-        status.report(store, Status(WRITER, "fit", ticket="far", host="another host"))
+def test_a_segment_that_went_to_another_disk_stops_the_commit(store, tmp_path):
+    elsewhere = segment(Store.at(tmp_path / "a worker's disk"))
+    with (
+        pytest.raises(StoreError, match="share this storage"),
+        jobs.writing(store, "model", "fit", ThreadRunner(), "a") as writer,
+    ):
+        writer.commit({"key": "a", "rows": elsewhere})
+    assert manifest.read_root(store) == ("model", None)
 
+
+def test_a_commit_spares_named_segments_and_the_users_files(store):
+    with jobs.writing(store, "model", "fit", ThreadRunner(), "a") as writer:
+        kept, _ = segment(store), segment(store)
+        store.write("work/stage/0", b"")
+        store.write("notes.txt", b"mine")
+        writer.commit({"key": "a", "rows": kept})
+    assert store.names() == ["notes.txt", kept["segment"], "zarr.json"]
+
+
+def test_a_change_that_is_made_is_no_failure_though_the_sweep_fails(store, monkeypatch):
     job(store, "a")
-    beat()
-    with monkeypatch.context() as patch, pytest.raises(lock.Busy):
-        patch.setattr(jobs, "time", type("Clock", (), {"monotonic": time.monotonic, "sleep": beat}))
+    monkeypatch.setattr(Store, "delete_all", mock.Mock(side_effect=StoreError("cannot delete; run again")))
+    with pytest.warns(DpatchWarning, match=r"the change is made.*\(cannot delete\)"):
         job(store, None, "add")
-    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.4)
-    assert job(store, None, "add")
+    assert manifest.read_manifest(store) == {"key": "add"}
+
+
+def test_a_copy_has_new_names_and_reuses_what_is_whole(store, tmp_path):
+    def save():
+        with jobs.writing(store, "model", "save", ThreadRunner(), "a") as writer:
+            writer.commit(writer.copy(source, record))
+        return manifest.read_manifest(store)["rows"]
+
+    source = Store.at(tmp_path / "source")
+    record = {"key": "a", "rows": [segment(source, 3), segment(source, 4)]}
+    first = save()
+    assert set(source.names()).isdisjoint(store.names())
+    store.delete(f"{first[1]['segment']}/values")
+    second = save()
+    assert second[0] == first[0] and second[1] != first[1]
+    assert [Segment(store, ref)["values"].tolist() for ref in second] == [[0, 1, 2], [0, 1, 2, 3]]
+
+
+def test_a_root_of_format_1_stays_until_a_commit_replaces_it(tmp_path):
+    store = Store.at(shutil.copytree(FOLDER / "images.zarr", tmp_path / "store"))
+    root, record = store.read("zarr.json"), manifest.read_manifest(store)
+    with jobs.writing(store, "images", "ingest", ThreadRunner(), record["key"]):
+        pass
+    assert store.read("zarr.json") == root
+    with jobs.writing(store, "images", "add", ThreadRunner()) as writer:
+        writer.commit(record | {"key": "b"})
+    assert manifest.read_manifest(store) == record | {"key": "b"}
 
 
 def test_a_silent_job_counts_as_stopped(store, monkeypatch):

@@ -11,9 +11,13 @@ from dpatch.store.segments import write_segment
 
 @pytest.fixture
 def store(tmp_path):
-    own = Store.at(tmp_path / "store")
-    manifest.begin(own, "model")
-    return own
+    store = Store.at(tmp_path / "store")
+    manifest.begin(store, manifest.Root(store.version("zarr.json")), "model")
+    return store
+
+
+def root_of(store):
+    return manifest.parse_root(store, store.version("zarr.json"))
 
 
 def segment(store):
@@ -24,25 +28,19 @@ def test_only_a_commit_finishes_a_store(store):
     with pytest.raises(StoreError, match="unfinished"):
         manifest.read_manifest(store)
     record = {"parts": [{"rows": segment(store)}]}
-    manifest.commit(store, "model", record)
+    manifest.commit(store, root_of(store), "model", record)
     assert manifest.read_manifest(store, "model") == record
     with pytest.raises(StoreError, match="of the kind 'model'"):
         manifest.read_manifest(store, "index")
 
 
-def test_a_segment_that_went_to_another_disk_stops_the_commit(store, tmp_path):
-    elsewhere = segment(Store.at(tmp_path / "a worker's own disk"))
-    with pytest.raises(StoreError, match="share this storage"):
-        manifest.commit(store, "model", {"rows": elsewhere})
-    assert manifest.read_root(store) == ("model", None)
-
-
-def test_a_sweep_spares_named_segments_and_the_users_files(store):
-    kept, _ = segment(store), segment(store)
-    store.write("work/stage/0", b"")
-    store.write("notes.txt", b"mine")
-    manifest.sweep(store, {"rows": kept})
-    assert store.names() == ["notes.txt", kept["segment"], "zarr.json"]
+def test_a_commit_replaces_only_the_root_that_it_read(store):
+    stale = root_of(store)
+    fenced = manifest.fence(store, stale)
+    assert fenced.epoch == stale.epoch
+    assert manifest.commit(store, stale, "model", {"key": "late"}) is None
+    assert manifest.commit(store, fenced, "model", {"key": "a"}).epoch != stale.epoch
+    assert manifest.read_manifest(store) == {"key": "a"}
 
 
 def test_a_newer_format_is_refused(store):

@@ -1,11 +1,12 @@
 """Sources, stores, models and outputs on an S3 server."""
 
-import fsspec
 import pytest
 
+import dpatch
 from dpatch.store import lock
 from dpatch.store.files import Store
 from tests.clusters import Cluster, ok, outcome, refused, s3_server
+from tests.stalls import Stall, s3_writes
 from tests.support import VOTING, flags, write_folder
 
 RECIPE = flags(VOTING | {"index": "exact"})
@@ -65,6 +66,25 @@ def test_a_models_whole_life(s3, local, answer, monkeypatch):
     assert f"{chunk} is missing" in refused("verify", model)
 
 
+def test_an_add_that_stalls_at_its_commit_fails_and_harms_nothing(s3, local, digits, tmp_path, monkeypatch):
+    model = "s3://digits/contested"
+    ok("fit", local / "train", model, *RECIPE)
+    other = write_folder(tmp_path, digits.train[40:45], digits.train_labels[40:45])
+    stall = Stall(monkeypatch, lambda write: write == "PutObject contested/zarr.json")
+    s3_writes(monkeypatch, stall)
+    with stall.running(lambda: dpatch.load(model).add(local / "more")) as stalled:
+        assert "35 images" in ok("add", model, other)
+    assert "is whole" in ok("verify", model)
+    assert "another writer took" in str(stalled.exception())
+    assert "45 images" in ok("add", model, local / "more")
+
+
+def test_an_empty_folder_from_a_console_takes_a_store(s3, local):
+    s3.call_s3("put_object", Bucket="digits", Key="console/", Body=b"")
+    ok("ingest", local / "more", "s3://digits/console")
+    assert "is whole" in ok("verify", "s3://digits/console")
+
+
 def test_a_detached_fit(s3, environment, local, answer, tmp_path):
     with Cluster(tmp_path) as cluster:
         cluster.start_workers(environment=environment)
@@ -89,5 +109,5 @@ def test_a_wrong_bucket_or_a_failing_server_is_one_line(s3, local, answer, monke
     async def fail(*_, **__):
         raise NoCredentialsError
 
-    monkeypatch.setattr(fsspec.get_filesystem_class("s3"), "_call_s3", fail)
+    monkeypatch.setattr("aiobotocore.client.AioBaseClient._make_api_call", fail)
     assert "Unable to locate credentials; check the bucket" in refused("info", "s3://digits/model")
