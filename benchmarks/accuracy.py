@@ -11,11 +11,11 @@ from pathlib import Path
 import dask
 import numpy as np
 from common import CALTECH_TASKS, fashion, machine, markdown, split_of, timed
+from dpatch.heads.validation import Validation, even_sample
+from dpatch.model.members import start_fit
 
 from dpatch import PatchClassifier
 from dpatch.data.sources import open_source
-from dpatch.heads.validation import Validation, even_sample
-from dpatch.model.members import start_fit
 from dpatch.rules.calibration import HeldOut
 from dpatch.runtime.journal import Journal
 from dpatch.runtime.scratch import Temporary

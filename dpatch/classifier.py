@@ -1,5 +1,6 @@
 """The classifier, with scikit-learn's conventions."""
 
+import copy
 import dataclasses
 import os
 import warnings
@@ -13,20 +14,26 @@ from sklearn.utils.validation import check_is_fitted
 from dpatch.data.regions import one_image
 from dpatch.data.sources import open_source
 from dpatch.errors import DpatchWarning, InputError
-from dpatch.heads.top_clusters import top_clusters
+from dpatch.model.copies import Packed, copy_model, temporary_copy
 from dpatch.model.model import Model
+from dpatch.model.searchable import Searchable, searchable
+from dpatch.model.training import Training
 from dpatch.results import Audit, Cluster, Evaluation, Explanation, Matches, Predictions
-from dpatch.runtime.runner import Runner, ThreadRunner
+from dpatch.runtime.job import Job
+from dpatch.runtime.runner import ThreadRunner
 from dpatch.runtime.scratch import Temporary
 from dpatch.runtime.session import session
 from dpatch.settings import FIELDS, STAGE, Settings
 from dpatch.store.files import Location, Store
-from dpatch.verbs import audit, copies, grow, info, search, search_index
+from dpatch.verbs import audit, index, info, search
+from dpatch.verbs.add import add
 from dpatch.verbs.explain import explain
-from dpatch.verbs.fit import Training, fit
+from dpatch.verbs.fit import fit
 from dpatch.verbs.output import Output
 from dpatch.verbs.predict import evaluate, predict
+from dpatch.verbs.remove import remove
 from dpatch.verbs.review import review
+from dpatch.verbs.top_clusters import top_clusters
 
 # One keyword for each setting. None leaves it to the preset.
 _Parameters: Any = dataclasses.make_dataclass(
@@ -40,6 +47,9 @@ _Parameters: Any = dataclasses.make_dataclass(
 )
 
 
+_OF_THE_FOLDER = ("model_", "_folder", "_index")
+
+
 class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
     """Classifies images by their patches. The keywords are the settings of docs/settings.md.
 
@@ -51,15 +61,15 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
     """
 
     model_: Model
-    _index: search_index.Searchable | None
+    _index: Searchable | None
 
     def fit(self, images: Any, labels: Any = None) -> Self:
         """Train in a new folder under `workdir`, which is deleted with this classifier. `save` keeps it."""
         training = Training.of(open_source(images, labels, need_labels=True), self.get_params(deep=False))
-        with session(self._run) as runner:
-            folder = Temporary(runner, training.first.workdir)
-            self._adopt(fit(runner, training, folder.store), folder, getattr(labels, "dtype", None))
-        if failures := self.model_.record["failures"]:
+        with session(self._run) as job:
+            folder = job.temporary()
+            self._adopt(fit(job, training, folder.store), folder, getattr(labels, "dtype", None))
+        if failures := self.model_.manifest.failures:
             warnings.warn(
                 f"left out {len(failures)} unreadable images, such as {': '.join(failures[0])}",
                 DpatchWarning,
@@ -69,8 +79,8 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
 
     def classify(self, images: Any) -> Predictions:
         """Like `predict_proba`, but an unreadable image gets its error in place of raising it."""
-        with session(self._run) as runner:
-            return predict(runner, self._reader, open_source(images), self._run.workdir)
+        with session(self._run) as job:
+            return predict(job, self._reader, open_source(images))
 
     def predict_proba(self, images: Any) -> np.ndarray:
         """(images, classes), in the order of `classes_`."""
@@ -85,78 +95,73 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
 
     def evaluate(self, images: Any, labels: Any = None, *, report: Location | None = None) -> Evaluation:
         """`report` names an HTML file to write, with the worst mistakes explained."""
-        model, source, workdir = (
-            self._reader,
-            open_source(images, labels, need_labels=True),
-            self._run.workdir,
-        )
+        model, source = self._reader, open_source(images, labels, need_labels=True)
         target = Output.at(report, inputs=[source.root, *source.paths, model.store.url]) if report else None
-        with session(self._run) as runner:
-            evaluation = evaluate(runner, model, source, workdir)
+        with session(self._run) as job:
+            evaluation = evaluate(job, model, source)
             if target:
                 from dpatch.report.pages import report_page
 
-                target.write(report_page(review(runner, model, source, evaluation, workdir)))
+                target.write(report_page(review(job, model, source, evaluation)))
         return evaluation
 
     def explain(self, image: Any, rival: Any = None) -> Explanation:
         """The scores of one image, a path or an array, as sums over its patches. `dpatch.plot` draws them."""
-        with session(self._run) as runner:
-            return explain(runner, self._reader, one_image(image), [0], [rival], self._run.workdir)[0]
+        with session(self._run) as job:
+            return explain(job, self._reader, one_image(image), [0], [rival])[0]
 
     def top_clusters(self, count: int = 4) -> list[Cluster]:
         """The clusters that a linear rule weighs most for each class, with member patches."""
-        if count < 1:
-            raise InputError(f"count cannot be {count}; give 1 or more")
-        self._reader.collection()
-        if not any("linear" in member for member in self.model_.members):
+        self._reader.require_images()
+        if not any(member.head.cluster_weights() for member in self.model_.members):
             raise InputError("this model weighs no clusters; fit one with a linear rule, such as loglinear")
-        with session(self._run) as runner:
-            return top_clusters(runner, self.model_, count)
+        with session(self._run) as job:
+            return top_clusters(job, self.model_, count)
 
     def search(self, image: Any, box: Sequence[float] | None = None, k: int = 10) -> Matches:
         """The k training images that hold something most like `image`, or its `box`: x, y, width, height."""
         query = search.Query.of(one_image(image), self._reader, box, k)
-        with session(self._run) as runner:
-            return search.search(runner, self._searchable(runner), query, self._run.workdir)
+        with session(self._run) as job:
+            return search.search(job, self._searchable(job), query)
 
     def audit(self, images: Any = None, similarity: float | None = None) -> Audit:
         """Near-duplicates among the training images and between them and `images`; and doubtful labels."""
         least = audit.threshold_for(self._reader, similarity)
         others = None if images is None else open_source(images)
-        with session(self._run) as runner:
-            return audit.audit(runner, self._searchable(runner), least, others, self._run.workdir)
+        with session(self._run) as job:
+            return audit.audit(job, self._searchable(job), least, others)
 
     def score(self, images: Any, labels: Any = None, sample_weight: Any = None) -> float:
         """The share of right answers. Labels may also come with the images."""
-        if labels is None:
-            return float(np.average(self.evaluate(images).right, weights=sample_weight))
-        return super().score(images, labels, sample_weight)
+        evaluation = self.evaluate(images, labels)
+        if labels is not None and evaluation.predictions.failures:
+            raise InputError(": ".join(evaluation.predictions.failures[0]))
+        weights = None if sample_weight is None else np.asarray(sample_weight)[evaluation.readable]
+        return float(np.average(evaluation.right, weights=weights))
 
-    def add(self, images: Any, labels: Any = None) -> Self:
-        """Take more images, and perhaps more classes, into the model's folder."""
+    def add(self, images: Any, labels: Any = None, *, replace: bool = False) -> Self:
+        """Take the images that are new, and perhaps new classes, into the model's folder.
+
+        With `replace`, those that it holds already are read again, and get the labels that they have now.
+        """
         check_is_fitted(self)
         source = open_source(images, labels, need_labels=bool(self.model_.members))
-        with session(self._run) as runner:
-            return self._adopt(
-                grow.add(runner, self.model_.store, source, self._reader.overrides),
-                self._folder,
-                self.classes_.dtype,
-            )
+        with session(self._run) as job:
+            grown = add(job, self.model_.store, source, self._reader.overrides, replace)
+        return self._adopt(grown, self._folder, self.classes_.dtype)
 
     def remove(self, paths: Location | Sequence[Location]) -> Self:
         """Take images out of the model's folder, by path or by folder. Arrays are called "image 0" and so on."""
         check_is_fitted(self)
         names = [paths] if isinstance(paths, str | os.PathLike) else paths
-        with session(self._run) as runner:
-            return self._adopt(
-                grow.remove(runner, self.model_.store, names), self._folder, self.classes_.dtype
-            )
+        with session(self._run) as job:
+            return self._adopt(remove(job, self.model_.store, names), self._folder, self.classes_.dtype)
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Copy the model to `path`. Another model there is replaced only with `overwrite`."""
         check_is_fitted(self)
-        copies.save(ThreadRunner(), self.model_, Store.at(path), overwrite)
+        if Store.at(path) != self.model_.store:
+            copy_model(self._local_job, self.model_, Store.at(path), overwrite=overwrite)
 
     def info(self) -> dict[str, Any]:
         check_is_fitted(self)
@@ -167,16 +172,20 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
         return Settings.of({name: getattr(self, name) for name in FIELDS if STAGE[name] == "run"})
 
     @property
+    def _local_job(self) -> Job:
+        return Job(ThreadRunner(), self._run.workdir)
+
+    @property
     def _reader(self) -> Model:
         """The model, reading files as the parameters now say."""
         check_is_fitted(self)
         return self.model_.reading(self.get_params(deep=False))
 
-    def _searchable(self, runner: Runner) -> search_index.Searchable:
+    def _searchable(self, job: Job) -> Searchable:
         """Remembered, since the index of a read-only model lasts only as long as this object."""
         if self._index is None:
-            self._index = search_index.searchable(runner, self.model_, self._run.workdir)
-            if self._index.folder is None and self._index.model.record["key"] == self.model_.record["key"]:
+            self._index = searchable(job, self.model_)
+            if self._index.folder is None and self._index.model.manifest.key == self.model_.manifest.key:
                 self.model_ = self._index.model
         return dataclasses.replace(self._index, model=self._index.model.reading(self.get_params(deep=False)))
 
@@ -189,22 +198,26 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
             self.classes_ = typed if typed.tolist() == model.classes else self.classes_
         return self
 
+    def _without_model(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name not in _OF_THE_FOLDER}
+
     def __getstate__(self) -> dict[str, Any]:
-        """A model in a temporary folder travels inside the pickle, since the folder will not last."""
-        state = dict(super().__getstate__())
-        if "_index" in state:
-            state["_index"] = None
-        if folder := state.get("_folder"):
-            state["_folder"] = {name: folder.store.read(name) for name in folder.store.files()}
-        return state
+        """The model travels inside the pickle, so the copy is whole wherever it goes, and changes alone."""
+        return self._without_model() | ({"model_": Packed.of(self.model_)} if hasattr(self, "model_") else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if files := state.get("_folder"):
-            folder = Temporary(ThreadRunner(), self._run.workdir)
-            for name, data in files.items():
-                folder.store.write(name, data)
-            self._adopt(Model(folder.store, self.model_.record), folder, self.classes_.dtype)
+        if packed := state.get("model_"):
+            model, folder = packed.unpacked(self._local_job)
+            self._adopt(model, folder, self.classes_.dtype)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """As through a pickle, but from folder to folder."""
+        twin = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self._without_model(), memo))
+        if hasattr(self, "model_"):
+            twin._adopt(*temporary_copy(self._local_job, self.model_), self.classes_.dtype)
+        return twin
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -215,11 +228,11 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
 def load(path: Location) -> PatchClassifier:
     """The model at `path`, as it is now. It is read from there as needed."""
     model = Model.open(path)
-    return PatchClassifier(**model.record["settings"])._adopt(model, None)
+    return PatchClassifier(**model.manifest.settings)._adopt(model, None)
 
 
 def index_images(images: Any, path: Location, *, overwrite: bool = False, **settings: Any) -> PatchClassifier:
     """Index images, which need no labels, at `path`. The result can search, audit, add and remove."""
-    with session(PatchClassifier(**{name: settings.get(name) for name in FIELDS})._run) as runner:
-        search_index.index_images(runner, open_source(images), Store.at(path), settings, overwrite)
+    with session(PatchClassifier(**{name: settings.get(name) for name in FIELDS})._run) as job:
+        index.index_images(job, index.Indexing.of(open_source(images), settings), Store.at(path), overwrite)
     return load(path).set_params(**{name: settings[name] for name in settings if STAGE.get(name) == "run"})

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from dpatch.ann.lookup import Request
+from dpatch.ann.index import Request
+from dpatch.ann.tiers import describe_tiers
 from dpatch.errors import InputError
 from dpatch.runtime.session import session
 from dpatch.settings import Settings
 from dpatch.store.files import Location, Store
 from dpatch.store.manifest import read_manifest
-from dpatch.verbs import vector_index
-from dpatch.verbs.info import describe_tiers
+from dpatch.store.records import as_typed
+from dpatch.verbs.vectors import IndexManifest, build_index, search_vectors
 
 
 class PatchIndex:
@@ -21,8 +22,8 @@ class PatchIndex:
     Distances are squared Euclidean, and ties go to the lowest id.
     """
 
-    def __init__(self, store: Store, record: dict[str, Any], settings: Settings) -> None:
-        self._store, self._record, self._settings = store, record, settings
+    def __init__(self, store: Store, manifest: IndexManifest, settings: Settings) -> None:
+        self._store, self._manifest, self._settings = store, manifest, settings
 
     @classmethod
     def build(
@@ -45,32 +46,36 @@ class PatchIndex:
         `labels` gives each row's class, for `search_per_class`. `groups` gives each row's image, so that
         the recall is measured on queries that do not match their own.
         """
-        own = {"index": index, "recall": recall, "shard_size": shard_size, "seed": seed}
-        store, settings = Store.at(path), Settings.of(own | {"workdir": workdir, "memory": memory})
-        with session(settings) as runner:
-            record = vector_index.build_index(runner, vectors, store, labels, groups, settings, overwrite)
-        return cls(store, record, settings)
+        options = {"index": index, "recall": recall, "shard_size": shard_size, "seed": seed}
+        store, settings = Store.at(path), Settings.of(options | {"workdir": workdir, "memory": memory})
+        with session(settings) as job:
+            manifest = build_index(job, vectors, store, labels, groups, settings, overwrite)
+        return cls(store, manifest, settings)
 
     @classmethod
     def open(
         cls, path: Location, *, workdir: Location | None = None, memory: int | str | None = None
     ) -> "PatchIndex":
         store = Store.at(path)
-        return cls(store, read_manifest(store, "index"), Settings.of({"workdir": workdir, "memory": memory}))
+        return cls(
+            store,
+            as_typed(read_manifest(store, "index"), IndexManifest),
+            Settings.of({"workdir": workdir, "memory": memory}),
+        )
 
     def __len__(self) -> int:
-        return self._record["tiers"][0]["count"]
+        return self._manifest.tiers[0].count
 
     @property
     def classes(self) -> np.ndarray:
         """The distinct labels, sorted: the columns of `search_per_class`."""
-        if self._record["classes"] is None:
+        if self._manifest.classes is None:
             raise InputError("this index has no classes; build it with labels")
-        return np.array(self._record["classes"])
+        return np.array(self._manifest.classes)
 
     def info(self) -> dict[str, Any]:
         """Its shards, probes, walk width and measured recall."""
-        return describe_tiers(self._record["tiers"])
+        return describe_tiers(self._manifest.tiers)
 
     def search(self, queries: Any, k: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Distances and ids, both (queries, k), nearest first. An id is a row of the indexed vectors.
@@ -100,7 +105,5 @@ class PatchIndex:
         return by_class
 
     def _find(self, queries: Any, request: Request) -> tuple[np.ndarray, ...]:
-        with session(self._settings) as runner:
-            return vector_index.search_index(
-                runner, self._store, self._record, queries, request, self._settings.workdir
-            )
+        with session(self._settings) as job:
+            return search_vectors(job, self._store, self._manifest, queries, request)

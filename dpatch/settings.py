@@ -8,12 +8,12 @@ import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from dpatch.errors import InputError
 
-VOTING_RULES = ("vote", "kernel")
-HISTOGRAM_RULES = ("nearest", "naive-bayes", "gaussian", "loglinear")
+T = TypeVar("T")
+
 TANGENTS = ("shift-x", "shift-y", "scale", "rotate", "stretch", "shear", "brightness", "thickness")
 
 # The longest side of a working image. A patch's id has 14 bits for each coordinate.
@@ -49,6 +49,17 @@ def _one_of(*choices: str) -> Kind:
     return Kind(
         "one of " + ", ".join(choices), lambda value: choices[choices.index(str(value).strip().lower())]
     )
+
+
+def _name(*usual: str) -> Kind:
+    """A name in a table that programs may add to. Whoever has the table checks it, with `chosen`."""
+    return Kind(_one_of(*usual).words, lambda value: str(value).strip().lower())
+
+
+def chosen(table: Mapping[str, T], setting: str, name: str) -> T:
+    if name not in table:
+        raise InputError(f"{setting} cannot be {name!r}; give {_one_of(*table).words}")
+    return table[name]
 
 
 def _items(value: Any) -> list[Any]:
@@ -99,8 +110,12 @@ def _partner(value: Any) -> dict[str, Any]:
 FLAG = Kind("true or false", lambda value: bool((False, True).index(value)))
 
 
-def _setting(default: Any, stage: str, kind: Kind, help: str) -> Any:
-    return field(default=default, metadata={"stage": stage, "kind": kind, "help": help})
+def _setting(default: Any, stage: str, kind: Kind, help: str, only: Mapping[str, Any] | None = None) -> Any:
+    """The setting has an effect `only` where each of these other settings is, or lists, one of the values."""
+    return field(default=default, metadata={"stage": stage, "kind": kind, "help": help, "only": only or {}})
+
+
+_LOGLINEAR, _VARIANCE = {"rule": {"loglinear"}}, {"points": {"variance"}}
 
 
 @dataclass(frozen=True)
@@ -132,6 +147,7 @@ class Settings:
         0, "images", _whole(0, LONGEST_SIDE), "Scale the height to this, in place of size."
     )
 
+    descriptor: str = _setting("pixels", "points", _name("pixels"), "What a patch's vector is made from.")
     colour: bool = _setting(False, "points", FLAG, "Keep colour.")
     augment: str = _setting(
         "none",
@@ -152,18 +168,28 @@ class Settings:
     points: tuple[str, ...] = _setting(
         ("variance",),
         "points",
-        _several(_one_of("variance", "salient", "grid", "dense"), most=4),
+        _several(_one_of("variance", "salient", "grid", "dense", "even"), most=5),
         "Where patches are taken.",
     )
     threshold: float = _setting(
-        0.001, "points", _number(0), "Least variance of a variance point, for grey from 0 to 1."
+        0.001, "points", _number(0), "Least variance of a variance point, for grey from 0 to 1.", _VARIANCE
     )
-    patches: int = _setting(1000, "points", _whole(1, 1_000_000), "Most variance points in an image.")
+    patches: int = _setting(
+        1000,
+        "points",
+        _whole(1, 1_000_000),
+        "Most variance or even points in an image.",
+        {"points": {"variance", "even"}},
+    )
     least_patches: int = _setting(
-        1, "points", _whole(1, 1_000_000), "Fewest variance points, even below the threshold."
+        1, "points", _whole(1, 1_000_000), "Fewest variance points, even below the threshold.", _VARIANCE
     )
     salient_points: int = _setting(
-        1000, "points", _whole(1, 1_000_000), "Most salient points in an image, per scale."
+        1000,
+        "points",
+        _whole(1, 1_000_000),
+        "Most salient points in an image, per scale.",
+        {"points": {"salient"}},
     )
     stride: int = _setting(
         1, "points", _whole(1, LONGEST_SIDE), "Spacing of dense points and of candidates for variance points."
@@ -189,7 +215,12 @@ class Settings:
         0.0, "projection", _number(0, 100), "Weight of a patch's position, as two more dimensions."
     )
 
-    rule: str = _setting("kernel", "rule", _one_of(*VOTING_RULES, *HISTOGRAM_RULES), "The decision rule.")
+    rule: str = _setting(
+        "kernel",
+        "rule",
+        _name("vote", "kernel", "nearest", "naive-bayes", "gaussian", "loglinear"),
+        "The decision rule.",
+    )
 
     distance: str = _setting(
         "euclidean",
@@ -202,18 +233,27 @@ class Settings:
         "index",
         _several(_one_of(*TANGENTS), most=8),
         "The changes that the tangent distance ignores.",
+        {"distance": {"tangent"}},
     )
     index: str = _setting(
         "nndescent", "index", _one_of("nndescent", "scan", "exact"), "How nearest patches are found."
     )
     recall: float = _setting(
-        0.95, "index", _number(0.1, 1), "Share of true nearest neighbours that the index must find."
+        0.95,
+        "index",
+        _number(0.1, 1),
+        "Share of true nearest neighbours that the index must find.",
+        {"index": {"auto", "nndescent", "scan"}},
     )
     shard_size: int = _setting(
         0, "index", _whole(0, 2**24), "Most vectors in an index shard; 0 goes by their number."
     )
     kernel_width: float | None = _setting(
-        None, "rule", _number(0), "Lambda of the kernel rule; chosen on training images if not given."
+        None,
+        "rule",
+        _number(0),
+        "Lambda of the kernel rule; chosen on training images if not given.",
+        {"rule": {"kernel"}},
     )
 
     clusters: int = _setting(
@@ -240,10 +280,11 @@ class Settings:
         "rule",
         _number(1e-6, 10**12),
         "Variance of loglinear's Gaussian prior; chosen on training images if not given.",
+        _LOGLINEAR,
     )
-    solver: str = _setting("lbfgs", "rule", _one_of("lbfgs", "gis"), "How loglinear is trained.")
+    solver: str = _setting("lbfgs", "rule", _one_of("lbfgs", "gis"), "How loglinear is trained.", _LOGLINEAR)
     max_passes: int = _setting(
-        1000, "rule", _whole(1), "Most passes over the histograms for one loglinear fit."
+        1000, "rule", _whole(1), "Most passes over the histograms for one loglinear fit.", _LOGLINEAR
     )
 
     calibrate: bool = _setting(
@@ -268,8 +309,6 @@ class Settings:
     wait: float = _setting(30.0, "run", _number(0), "Seconds to wait for a cluster's first worker.")
 
     def __post_init__(self) -> None:
-        if self.distance == "tangent" and not self.votes:
-            raise InputError(f"the rule {self.rule} has no tangent distance; use the rule vote or kernel")
         if 0 < self.shard_size < 64:
             raise InputError(f"shard_size cannot be {self.shard_size}; give 64 or more")
         if self.patch_values > 4096:
@@ -279,10 +318,6 @@ class Settings:
             )
         if self.partner:
             self.members()
-
-    @property
-    def votes(self) -> bool:
-        return self.rule in VOTING_RULES
 
     @property
     def keeps_colour(self) -> bool:
@@ -308,6 +343,19 @@ class Settings:
 
     def of_stages(self, *stages: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name, stage in STAGE.items() if stage in stages}
+
+    def effective(self, *stages: str) -> dict[str, Any]:
+        """The settings of these stages that have an effect and are not at their defaults.
+
+        A key made of them stays when dpatch gains a setting, and when an idle one changes.
+        """
+
+        def applies(name: str) -> bool:
+            only = FIELDS[name].metadata["only"]
+            return all(values.intersection(_items(getattr(self, other))) for other, values in only.items())
+
+        values = self.of_stages(*stages).items()
+        return {name: value for name, value in values if value != FIELDS[name].default and applies(name)}
 
     def members(self) -> list["Settings"]:
         """The recipes that a model with these settings combines."""

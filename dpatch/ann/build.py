@@ -3,25 +3,25 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dpatch.ann.codebook import learn_codebook
-from dpatch.ann.lookup import Index, ShardRecord, Tier
+from dpatch.ann.index import Index
+from dpatch.ann.tiers import ShardRecord, Tier, Tuning
 from dpatch.ann.tuning import tune
 from dpatch.ann.vectors import Vectors
 from dpatch.cells.graph import neighbour_graph
 from dpatch.cells.layout import Layout, cut_cells, flat_cells, group_regions, is_coded
 from dpatch.cells.shard import PAGE
 from dpatch.clustering import lbg
-from dpatch.features.tangents import chosen_tangents
 from dpatch.kernels.blocks import Cells, unpack
 from dpatch.kernels.centres import nearest
 from dpatch.runtime import exchange
 from dpatch.runtime.cache import arrays_of
 from dpatch.runtime.exchange import Column, Inbox, Run
-from dpatch.runtime.journal import Journal
+from dpatch.runtime.job import Job
 from dpatch.runtime.runner import bundles
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
@@ -36,8 +36,12 @@ def is_routed(count: int, settings: Settings) -> bool:
     return settings.index != "exact" and settings.recall < 1 and not small
 
 
-def layout_of(count: int, dimensions: int, settings: Settings) -> Layout:
-    return Layout.of(count, settings.shard_size, is_coded(dimensions, len(chosen_tangents(settings))))
+class Space(NamedTuple):
+    dimensions: int
+    tangents: int = 0  # of each query
+
+    def layout(self, count: int, settings: Settings) -> Layout:
+        return Layout.of(count, settings.shard_size, is_coded(*self))
 
 
 def row_bytes(dimensions: int) -> int:
@@ -46,16 +50,17 @@ def row_bytes(dimensions: int) -> int:
 
 
 def build_tier(
-    journal: Journal,
+    job: Job,
     key: str,
     parts: Sequence[Vectors],
-    dimensions: int,
+    space: Space,
     settings: Settings,
     ks: Sequence[int] = (1,),
 ) -> Tier:
     """`key` stands for the vectors. The recall is tuned for each number of neighbours in `ks`."""
+    journal, dimensions = job.journal, space.dimensions
     store, counts = journal.store, [part.count for part in parts]
-    layout = layout_of(sum(counts), dimensions, settings)
+    layout = space.layout(sum(counts), settings)
     key = digest(key, layout, settings.seed)
     if not is_routed(sum(counts), settings):
         groups = bundles(parts, counts, layout.shard_size)
@@ -98,23 +103,18 @@ def build_tier(
             )
     key = digest(key, graph)
     tier = _tier(journal.map("build-shards", key, tasks), dimensions, graph)
-    tier["router"] = journal.map("join-router", key, [partial(_join_router, store, regions, tier["shards"])])[
-        0
-    ]
-    return tuned(journal, key, Index(store, [tier]), parts, settings, ks)
+    (router,) = journal.map("join-router", key, [partial(_join_router, store, regions, tier.shards)])
+    return tuned(job, Index(store, [tier.but(router=router)]), parts, settings, ks)
 
 
 def tuned(
-    journal: Journal, key: str, index: Index, parts: Sequence[Vectors], settings: Settings, ks: Sequence[int]
+    job: Job, index: Index, parts: Sequence[Vectors], settings: Settings, ks: Sequence[int] = (1,)
 ) -> Tier:
     """The index's one tier, tuned afresh."""
-    tier = index.tiers[0].copy()
-    tier.pop("tuning", None)
-    key = digest(key, settings.of_stages("index"), ks, index.removed.tolist())
-    work = partial(tune, journal.runner, index, parts, settings.recall, ks, settings.seed)
-    if tuning := journal.once("calibrate-index", key, work):
-        tier["tuning"] = tuning
-    return tier
+    tier = index.tiers[0]
+    key = digest(tier.router, settings.of_stages("index"), ks, index.removed.tolist())
+    work = partial(tune, job.runner, index, parts, settings.recall, ks, settings.seed)
+    return tier.but(tuning=job.journal.once("calibrate-index", key, work, into=Tuning | None))
 
 
 def _tier(built: list[dict[str, Any]], dimensions: int, graph: bool) -> Tier:
@@ -122,8 +122,16 @@ def _tier(built: list[dict[str, Any]], dimensions: int, graph: bool) -> Tier:
     means = np.array([shard["mean"] for shard in built])
     between = ((means - np.average(means, axis=0, weights=counts)) ** 2).mean(axis=1)
     variance = float(np.average(between + [shard["variance"] for shard in built], weights=counts))
-    shards = [ShardRecord(rows=shard["rows"], count=shard["count"], cells=shard["cells"]) for shard in built]
-    return Tier(count=sum(counts), dimensions=dimensions, variance=variance, graph=graph, shards=shards)
+    shards = [
+        ShardRecord(
+            rows=shard["rows"],
+            count=shard["count"],
+            cells=shard["cells"],
+            graph=shard["rows"] if graph else None,
+        )
+        for shard in built
+    ]
+    return Tier(count=sum(counts), dimensions=dimensions, variance=variance, shards=shards)
 
 
 def _write_shard(store: Store, vectors: np.ndarray, cells: Cells, **more: np.ndarray) -> dict[str, Any]:
@@ -205,8 +213,7 @@ def _build(
 def _join_router(store: Store, regions: Ref, shards: Sequence[ShardRecord]) -> Ref:
     """All that routing needs, in one segment."""
     parts = [
-        (segment["centres"], segment["homes"])
-        for segment in (Segment(store, shard["rows"]) for shard in shards)
+        (segment["centres"], segment["homes"]) for segment in (Segment(store, shard.rows) for shard in shards)
     ]
     centres, homes = map(np.concatenate, zip(*parts, strict=True))
     return write_segment(

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpatch.ann.lookup import Index, Tier
+from dpatch.ann.index import Index
+from dpatch.ann.tiers import Tier
 from dpatch.ann.vectors import Vectors
 from dpatch.cells.layout import cells_within, regions_within
 from dpatch.cells.shard import Search
@@ -35,16 +36,17 @@ class Sample(NamedTuple):
 
 def shard_groups(tier: Tier, threads: int) -> list[list[int]]:
     """The shards of each task. A task routes all queries, so there is one for a thread unless it would be long."""
-    shards = len(tier["shards"])
-    count = min(math.ceil(tier["count"] / _TASK_VECTORS / threads) * threads, shards)
+    shards = len(tier.shards)
+    count = min(math.ceil(tier.count / _TASK_VECTORS / threads) * threads, shards)
     return [own.tolist() for own in np.array_split(np.arange(shards), count)]
 
 
 def draw_sample(runner: Runner, index: Index, parts: Sequence[Vectors], k: int, seed: int) -> Sample:
     """For an index of one tier, made of `parts`."""
     tier = index.tiers[0]
-    asked = min(max(tier["count"] // _VECTORS_PER_QUERY, _LEAST_QUERIES), _MOST_QUERIES)
-    thinned = [part.thinned(1.05 * asked / sum(part.count for part in parts), seed + 2) for part in parts]
+    asked = min(max(tier.count // _VECTORS_PER_QUERY, _LEAST_QUERIES), _MOST_QUERIES)
+    share = 1.05 * asked / sum(part.count for part in parts)
+    thinned = [part.thinned(share, seed + 2) for part in parts]
     tasks = [partial(_queries, own) for own in bundles(thinned, [1] * len(parts), max(len(parts) / 16, 1))]
     queries = Queries(*map(np.concatenate, zip(*runner.reduce("sample-queries", tasks), strict=True)))
     live = np.random.default_rng(seed).permutation(np.flatnonzero(~np.isin(queries.skip, index.removed)))
@@ -54,7 +56,7 @@ def draw_sample(runner: Runner, index: Index, parts: Sequence[Vectors], k: int, 
         searches = [partial(search, own, how) for own in shard_groups(tier, runner.threads)]
         return runner.reduce("search-exactly", searches, (index, queries, *more)).found.distances
 
-    guess, hasty = distances(_guess, Search(k)), distances(_guess, Search(1, sure=False))
+    guess, hasty = distances(_guess, Search(k)), distances(_guess, Search(1, worst_rounding=False))
     truth = distances(_truth, Search(k), guess[:, -1].copy())
     usable = np.flatnonzero(np.isfinite(truth[:, -1]))
     misses = np.count_nonzero(hasty > guess[:, :1] * (1 + 1e-5)) / max(len(guess), 1)
@@ -89,11 +91,11 @@ def _truth(numbers: list[int], how: Search, shared: tuple[Index, Queries, np.nda
     """The true neighbours, which lie within the squared distances `bounds`."""
     index, queries, bounds = shared
     total, vectors = Neighbours.empty(len(queries.rows), how.k), queries.rows[:, 0]
-    regions = opened(index.store, index.tiers[0]["router"])["regions"]
+    regions = opened(index.store, index.tiers[0].router)["regions"]
     own = regions[nearest(vectors, regions)[0]]
     for number in numbers:
         tier, record = index.shards[number]
-        segment = opened(index.store, record["rows"])
+        segment = opened(index.store, record.rows)
         homes, places = np.unique(segment["homes"], return_inverse=True)
         near, rows = np.ones((len(vectors), len(homes)), np.bool_), np.arange(len(vectors))
         if queries.rows.shape[1] == 1:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpatch.ann.lookup import Index, Tier, Tuning
+from dpatch.ann.index import Index
 from dpatch.ann.sample import draw_sample, shard_groups
+from dpatch.ann.tiers import Tier, Tuning
 from dpatch.ann.vectors import Vectors
 from dpatch.cells.shard import Search
 from dpatch.kernels.scores import Queries
@@ -35,7 +36,7 @@ class Trial(NamedTuple):
 
 
 def _try(
-    numbers: list[int], trials: list[Trial], sure: bool, shared: tuple[Index, Queries, np.ndarray]
+    numbers: list[int], trials: list[Trial], worst_rounding: bool, shared: tuple[Index, Queries, np.ndarray]
 ) -> np.ndarray:
     """(trials, queries + 3): each query's hits in these shards, then the work, the probes and the visits."""
     index, queries, truth = shared
@@ -46,7 +47,9 @@ def _try(
         shard = index.shard(*index.shards[number], queries)
         for own, trial in zip(counts, trials, strict=True):
             rows, probes = routes[trial.effort].to(number)
-            found, work = shard.search(queries.take(rows), probes, Search(trial.k, False, trial.width, sure))
+            found, work = shard.search(
+                queries.take(rows), probes, Search(trial.k, False, trial.width, worst_rounding)
+            )
             # A tie with the true neighbour is a hit.
             own[rows] += (found.distances <= truth[rows, trial.k - 1, None] * (1 + 1e-5)).sum(axis=1)
             own[-3:] += work, len(probes.cells), len(rows)
@@ -61,7 +64,7 @@ def tune(
     recall += _SPARE * (1 - recall)
     queries, truth, hasty_misses = draw_sample(runner, index, parts, max(ks), seed)
     # Dimensions that are alike round alike, and then the likely rounding is too little to allow for.
-    sure = hasty_misses > _ROUNDING_SHARE * (1 - recall)
+    worst_rounding = hasty_misses > _ROUNDING_SHARE * (1 - recall)
     groups, count = shard_groups(tier, runner.threads), len(truth)
     if not count or wilson_interval(count, count, _DEVIATIONS)[0] < recall:
         return None
@@ -69,7 +72,7 @@ def tune(
     measured: dict[Trial, tuple[float, ...]] = {}  # recall, then work, probes and visits per query
 
     def measure(trials: list[Trial]) -> None:
-        tasks = [partial(_try, group, trials, sure) for group in groups]
+        tasks = [partial(_try, group, trials, worst_rounding) for group in groups]
         for trial, own in zip(
             trials, runner.reduce("calibrate-index", tasks, (index, queries, truth)), strict=True
         ):
@@ -85,7 +88,7 @@ def tune(
             default=math.inf,
         )
 
-    widths = _WIDTHS if tier["graph"] else (0,)
+    widths = _WIDTHS if tier.has_graph else (0,)
     wanted = [(k, width) for k in ks for width in widths]
     for ladder in _LADDERS:
         if trials := [Trial(*aim, effort) for aim in wanted if least(*aim) == math.inf for effort in ladder]:
@@ -96,7 +99,14 @@ def tune(
     measure([Trial(*aim, round(least(*aim) * factor, 3)) for aim in wanted for factor in finer])
     width = min(widths, key=lambda width: measured[Trial(1, width, least(1, width))][1])
     share, work, probes, visits = map(float, measured[Trial(1, width, least(1, width))])
-    if work > 0.75 * tier["count"]:
+    if work > 0.75 * tier.count:
         return None
     efforts = {str(k): float(least(k, width)) for k in ks}
-    return Tuning(efforts=efforts, width=width, sure=sure, recall=share, probes=probes, visits=visits)
+    return Tuning(
+        efforts=efforts,
+        width=width,
+        worst_rounding=worst_rounding,
+        recall=share,
+        probes=probes,
+        visits=visits,
+    )

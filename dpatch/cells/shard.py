@@ -31,7 +31,7 @@ class Search(NamedTuple):
     k: int
     per_class: bool = False
     width: int = 0  # of the walk; 0 for none
-    sure: bool = True  # whether a scan in bytes allows for the worst rounding
+    worst_rounding: bool = True  # whether a scan in bytes allows for it
 
 
 class Shard:
@@ -76,8 +76,10 @@ class Shard:
         cells, walk_cost = self.cells, _WALK_COST
         if isinstance(cells, Codes):
             queries, walk_cost = queries._replace(rows=padded(queries.rows)), _CODED_WALK_COST
-            sure = how.sure or probes is None
-            found = byte_scan(cells, queries, how.k, probes, per_class=how.per_class, sure=sure)
+            worst_rounding = how.worst_rounding or probes is None
+            found = byte_scan(
+                cells, queries, how.k, probes, per_class=how.per_class, worst_rounding=worst_rounding
+            )
         else:
             found = scan(cells, queries, how.k, probes, per_class=how.per_class)
         if probes is None:

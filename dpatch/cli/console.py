@@ -10,7 +10,7 @@ from dpatch.report.text import shown
 from dpatch.settings import STAGE, Settings
 
 if TYPE_CHECKING:
-    from dpatch.runtime.runner import Runner
+    from dpatch.runtime.job import Job
 
 # From here on, worker processes gain more than the seconds that they take to start.
 _LARGE_IMAGES, _LARGE_PATCHES = 20_000, 5_000_000
@@ -79,7 +79,7 @@ class _Bars(_Lines):
 @contextlib.contextmanager
 def working(
     options: Mapping[str, Any], scheduler: str | None, workers: int | None, large: bool = False
-) -> Iterator["Runner"]:
+) -> Iterator["Job"]:
     """A runner whose progress the user sees. Print results after it has closed."""
     from dpatch.runtime.session import session
 
@@ -87,6 +87,6 @@ def working(
     watcher: Any = _Bars() if sys.stderr.isatty() else _Lines()
     with (
         getattr(watcher, "bars", contextlib.nullcontext()),
-        session(run, scheduler, workers, large=large, watchers=[watcher]) as runner,
+        session(run, scheduler, workers, large=large, watchers=[watcher]) as job,
     ):
-        yield runner
+        yield job

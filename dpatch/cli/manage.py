@@ -3,15 +3,31 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dpatch.cli.options import RUN, Images, Json, ModelPath, Overwrite, Scheduler, Workers, with_settings
+from dpatch.cli.options import (
+    RUN,
+    Detach,
+    Json,
+    ModelPath,
+    Overwrite,
+    Scheduler,
+    Workers,
+    require_scheduler,
+    submitted,
+    with_settings,
+)
 from dpatch.errors import StoreError
 
 if TYPE_CHECKING:
     from dpatch.model.model import Model
+
+SeveralImages = Annotated[
+    list[str], typer.Argument(metavar="IMAGES...", help="Folders, CSVs of path,label, images or stores.")
+]
 
 _MOST_LISTED = 20
 _ADVICE = {
@@ -24,39 +40,55 @@ _ADVICE = {
 def _report(verb: str, before: "Model", model: "Model") -> None:
     from dpatch.report.text import shown
 
-    count = sum(shard["count"] for shard in model.record["images"]) - len(model.removed)
-    verb = "Nothing to do" if model.record["generation"] == before.record["generation"] else verb
+    verb = "Nothing to do" if model.manifest.generation == before.manifest.generation else verb
+    count = model.manifest.image_count
     print(shown(f"{verb}. {model.store} now holds {count:,} images of {len(model.classes):,} classes."))
 
 
 @with_settings(("value_range", "frames", *RUN))
 def add(
     model: ModelPath,
-    images: Images,
+    images: SeveralImages,
+    label: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Give all these images this label.")
+    ] = None,
+    replace: Annotated[
+        bool,
+        typer.Option("--replace", help="Take images that the model holds anew, with their present labels."),
+    ] = False,
+    detach: Detach = False,
     scheduler: Scheduler = None,
     workers: Workers = None,
     *,
     options: dict[str, Any],
 ) -> None:
-    """Add images, and perhaps classes, to a model without rebuilding it."""
+    """Add the images that are new, and perhaps new classes, to a model without rebuilding it."""
     from dpatch.cli.console import is_large, say_unreadable, working
-    from dpatch.data.sources import open_source
+    from dpatch.data.selection import open_sources
     from dpatch.model.model import Model
-    from dpatch.verbs import grow
+    from dpatch.verbs import add as adding
+    from dpatch.verbs.control import detach_writer
 
+    require_scheduler(detach, scheduler)
     before = Model.open(model)
-    source = open_source(images, need_labels=bool(before.members))
-    with working(options, scheduler, workers, is_large(len(source))) as runner:
-        after = grow.add(runner, before.store, source, options)
+    source = open_sources(images, label, need_labels=bool(before.members))
+    work = partial(adding.add, store=before.store, source=source, options=options, replacing=replace)
+    with working(options, scheduler, workers, is_large(len(source))) as job:
+        if detach:
+            adding.wanted(before, source, replace)
+            job.runner.reach(source.places())
+            detach_writer(job, before.store, "add", work)
+            return submitted(before.store)
+        after = work(job)
     tried = {*source.paths, *(path for path, _ in source.failures)}
-    say_unreadable([failure for failure in after.record["failures"] if failure[0] in tried], "left out")
+    say_unreadable([failure for failure in after.manifest.failures if failure[0] in tried], "left out")
     _report("Added", before, after)
 
 
 @with_settings(RUN)
 def remove(
     model: ModelPath,
-    images: Images,
+    images: SeveralImages,
     scheduler: Scheduler = None,
     workers: Workers = None,
     *,
@@ -65,26 +97,38 @@ def remove(
     """Take images out of every answer at once. Their data stay until `compact`."""
     from dpatch.cli.console import working
     from dpatch.model.model import Model
-    from dpatch.verbs import grow
+    from dpatch.verbs import remove as removing
 
     before = Model.open(model)
-    with working(options, scheduler, workers) as runner:
-        after = grow.remove(runner, before.store, [images])
+    with working(options, scheduler, workers) as job:
+        after = removing.remove(job, before.store, images)
     _report("Removed", before, after)
 
 
 @with_settings(RUN)
 def compact(
-    model: ModelPath, scheduler: Scheduler = None, workers: Workers = None, *, options: dict[str, Any]
+    model: ModelPath,
+    detach: Detach = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    *,
+    options: dict[str, Any],
 ) -> None:
     """Fold added images into one index, and delete removed images and earlier generations."""
     from dpatch.cli.console import is_large, working
     from dpatch.model.model import Model
-    from dpatch.verbs import grow
+    from dpatch.verbs import compact as compacting
+    from dpatch.verbs.control import detach_writer
 
+    require_scheduler(detach, scheduler)
     before = Model.open(model)
-    with working(options, scheduler, workers, is_large(before.record["next_id"])) as runner:
-        after = grow.compact(runner, before.store)
+    before.require_images()
+    work = partial(compacting.compact, store=before.store)
+    with working(options, scheduler, workers, is_large(before.manifest.image_count)) as job:
+        if detach:
+            detach_writer(job, before.store, "compact", work)
+            return submitted(before.store)
+        after = work(job)
     _report("Compacted", before, after)
 
 
@@ -92,22 +136,26 @@ def compact(
 def export(
     model: ModelPath,
     target: Annotated[str, typer.Argument(metavar="TARGET", help="Where the copy goes.")],
+    include_patches: Annotated[
+        bool,
+        typer.Option("--include-patches", help="Accept a copy from which training images can be rebuilt."),
+    ] = False,
     overwrite: Overwrite = False,
     scheduler: Scheduler = None,
     workers: Workers = None,
     *,
     options: dict[str, Any],
 ) -> None:
-    """Write a model for prediction alone, without pixels or file names."""
+    """Write a model for prediction alone, without the training images."""
     from dpatch.cli.console import working
     from dpatch.model.model import Model
     from dpatch.report.text import shown
     from dpatch.store.files import Store
-    from dpatch.verbs import copies
+    from dpatch.verbs import export as exporting
 
     opened, store = Model.open(model), Store.at(target)
-    with working(options, scheduler, workers) as runner:
-        copies.export(runner, opened, store, overwrite)
+    with working(options, scheduler, workers) as job:
+        exporting.export(job, opened, store, overwrite, include_patches)
     print(shown(f"Exported to {store}"))
 
 
@@ -146,7 +194,7 @@ def info(
     from dpatch.verbs.info import describe
 
     if settings:
-        return print(tomli_w.dumps(Model.open(model).record["settings"]), end="")
+        return print(tomli_w.dumps(Model.open(model).manifest.settings), end="")
     facts = describe(Store.at(model))
     print(json.dumps(facts) if as_json else "\n".join(map(shown, _lines(facts))))
 
@@ -159,11 +207,11 @@ def verify(
     from dpatch.cli.console import say, working
     from dpatch.report.text import shown
     from dpatch.store.files import Store
-    from dpatch.verbs import copies
+    from dpatch.verbs import verify as verifying
 
     store = Store.at(model)
-    with working(options, scheduler, workers) as runner:
-        faults = copies.verify(runner, store)
+    with working(options, scheduler, workers) as job:
+        faults = verifying.verify(job, store)
     for fault in faults[:-1]:
         say(f"Error: {fault}")
     if faults:

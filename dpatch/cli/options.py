@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import shlex
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -76,3 +77,9 @@ def with_settings(names: tuple[str, ...]) -> Callable[[Callable[..., None]], Cal
 def require_scheduler(detach: bool, scheduler: str | None) -> None:
     if detach and not scheduler:
         raise InputError("--detach needs a cluster that outlives this command; give --scheduler ADDRESS")
+
+
+def submitted(store: object) -> None:
+    from dpatch.report.text import shown
+
+    print(shown(f"Submitted. Follow it with: dpatch status {shlex.quote(str(store))}"))

@@ -1,6 +1,7 @@
 """The commands that apply a model."""
 
 import json
+import sys
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,9 +23,6 @@ from dpatch.errors import InputError
 if TYPE_CHECKING:
     from dpatch.data.sources import Source
     from dpatch.model.model import Model
-    from dpatch.results import Predictions
-    from dpatch.runtime.runner import Runner
-    from dpatch.verbs.output import Output
 
 # A model fixes its recipe. Only how the files are read may differ from one run to the next.
 READING = ("value_range", "frames", *RUN)
@@ -33,26 +31,12 @@ READING = ("value_range", "frames", *RUN)
 def _is_large(model: "Model", source: "Source") -> bool:
     from dpatch.cli.console import is_large
 
-    return is_large(
-        len(source), len(source) * sum(member["patches"] for member in model.members if "tiers" in member)
-    )
+    searched = sum(member.patches for member in model.members if member.head.lookup)
+    return is_large(len(source), len(source) * searched)
 
 
-def _predict(
-    runner: "Runner", model: "Model", source: "Source", output: "Output | None", workdir: str | None
-) -> "Predictions":
-    from dpatch.report.text import as_csv, prediction_rows
-    from dpatch.verbs.predict import predict
-
-    predictions = predict(runner, model, source, workdir)
-    if output:
-        output.write(as_csv(prediction_rows(predictions)).encode())
-    return predictions
-
-
-def _predict_detached(runner: "Runner", **job: Any) -> None:
-    if failures := _predict(runner, **job).failures:
-        raise InputError(f"{len(failures)} images were unreadable; their rows in the output give the causes")
+def _print_now(text: str) -> None:
+    print(text, end="", flush=True)
 
 
 @with_settings(READING)
@@ -72,33 +56,32 @@ def predict(
     from dpatch.cli.console import say, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.model.model import Model
-    from dpatch.report.text import as_csv, prediction_rows
     from dpatch.verbs.output import Output
+    from dpatch.verbs.predict_csv import stream_csv, write_csv, write_csv_or_fail
 
     require_scheduler(detach, scheduler)
     if detach and not output:
         raise InputError("a detached job cannot print; give -o FILE.csv")
     opened, source = Model.open(model).reading(options), open_source(images)
     target = Output.at(output, inputs=[source.root, *source.paths, opened.store.url]) if output else None
-    job: dict[str, Any] = {
-        "model": opened,
-        "source": source,
-        "output": target,
-        "workdir": options.get("workdir"),
-    }
-    with working(options, scheduler, workers, _is_large(opened, source)) as runner:
+    # On a terminal, rows would run into the progress bars.
+    waiting: list[str] = []
+    with working(options, scheduler, workers, _is_large(opened, source)) as job:
         if detach and target:
             from dpatch.verbs.control import detach_reader
 
-            runner.reach(source.places())
-            runner.reach([target.folder.url], writable=True)
-            detach_reader(runner, opened.store, "predict", str(target), partial(_predict_detached, **job))
+            job.runner.reach(source.places())
+            work = partial(write_csv_or_fail, model=opened, source=source, output=target)
+            detach_reader(job, opened.store, "predict", target, work)
             return say(f"Submitted. `dpatch status` follows it, and the result goes to {target}")
-        predictions = _predict(runner, **job)
-    if not target:
-        print(as_csv(prediction_rows(predictions), terminal=True), end="")
-    if predictions.failures:
-        say_unreadable(predictions.failures, "got no prediction; see the column `error`")
+        if target:
+            failures = write_csv(job, opened, source, target)
+        else:
+            write = waiting.append if sys.stdout.isatty() else _print_now
+            failures = stream_csv(job, opened, source, write, terminal=True)
+    _print_now("".join(waiting))
+    if failures:
+        say_unreadable(failures, "got no prediction; see the column `error`")
         raise typer.Exit(1)
 
 
@@ -126,13 +109,13 @@ def evaluate(
 
     opened, source = Model.open(model).reading(options), open_source(images, need_labels=True)
     target = Output.at(report, inputs=[source.root, *source.paths, opened.store.url]) if report else None
-    with working(options, scheduler, workers, _is_large(opened, source)) as runner:
-        evaluation = predicting.evaluate(runner, opened, source, options.get("workdir"))
+    with working(options, scheduler, workers, _is_large(opened, source)) as job:
+        evaluation = predicting.evaluate(job, opened, source)
         if target:
             from dpatch.report.pages import report_page
             from dpatch.verbs.review import review
 
-            target.write(report_page(review(runner, opened, source, evaluation, options.get("workdir"))))
+            target.write(report_page(review(job, opened, source, evaluation)))
     summary = evaluation.summary()
     say_unreadable(evaluation.predictions.failures, "left out")
     if summary["unknown_labels"]:

@@ -2,11 +2,24 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dpatch.cli.options import RUN, Images, Json, ModelPath, Overwrite, Scheduler, Workers, with_settings
+from dpatch.cli.options import (
+    RUN,
+    Detach,
+    Images,
+    Json,
+    ModelPath,
+    Overwrite,
+    Scheduler,
+    Workers,
+    require_scheduler,
+    submitted,
+    with_settings,
+)
 from dpatch.cli.predict import READING
 from dpatch.errors import InputError
 
@@ -74,8 +87,8 @@ def explain(
 
     opened, source = Model.open(model).reading(options), one_image(image)
     target = _target(output, opened, source)
-    with working(options, scheduler, workers) as runner:
-        [result] = explaining.explain(runner, opened, source, [0], [rival], options.get("workdir"))
+    with working(options, scheduler, workers) as job:
+        [result] = explaining.explain(job, opened, source, [0], [rival])
     _present(result, explanation_tables(result), as_json, target)
 
 
@@ -84,6 +97,7 @@ def index(
     images: Images,
     model: ModelPath,
     overwrite: Overwrite = False,
+    detach: Detach = False,
     scheduler: Scheduler = None,
     workers: Workers = None,
     *,
@@ -94,13 +108,20 @@ def index(
     from dpatch.data.sources import open_source
     from dpatch.report.text import shown
     from dpatch.store.files import Store
-    from dpatch.verbs.search_index import index_images
+    from dpatch.verbs.control import detach_writer
+    from dpatch.verbs.index import Indexing, index_images
 
-    source, store = open_source(images), Store.at(model)
-    with working(options, scheduler, workers, is_large(len(source))) as runner:
-        indexed = index_images(runner, source, store, options, overwrite)
-    say_unreadable(indexed.record["failures"], "left out; `dpatch info --json` lists them")
-    print(shown(f"Indexed {len(indexed.collection()):,} images: {store}"))
+    require_scheduler(detach, scheduler)
+    indexing, store = Indexing.of(open_source(images), options), Store.at(model)
+    work = partial(index_images, indexing=indexing, store=store, overwrite=overwrite)
+    with working(options, scheduler, workers, is_large(len(indexing.source))) as job:
+        if detach:
+            job.runner.reach(indexing.source.places())
+            detach_writer(job, store, "index", work, indexing.key, overwrite)
+            return submitted(store)
+        indexed = work(job).manifest
+    say_unreadable(indexed.failures, "left out; `dpatch info --json` lists them")
+    print(shown(f"Indexed {indexed.image_count:,} images: {store}"))
 
 
 @with_settings(READING)
@@ -122,14 +143,14 @@ def search(
     from dpatch.cli.console import working
     from dpatch.data.regions import one_image
     from dpatch.model.model import Model
+    from dpatch.model.searchable import searchable
     from dpatch.report.tables import match_tables
     from dpatch.verbs import search as searching
-    from dpatch.verbs.search_index import searchable
 
-    opened, source, workdir = Model.open(model).reading(options), one_image(image), options.get("workdir")
+    opened, source = Model.open(model).reading(options), one_image(image)
     target, query = _target(output, opened, source), searching.Query.of(source, opened, box, k)
-    with working(options, scheduler, workers) as runner:
-        result = searching.search(runner, searchable(runner, opened, workdir), query, workdir)
+    with working(options, scheduler, workers) as job:
+        result = searching.search(job, searchable(job, opened), query)
     _present(result, match_tables(result), as_json, target)
 
 
@@ -153,14 +174,14 @@ def audit(
     from dpatch.cli.console import is_large, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.model.model import Model
+    from dpatch.model.searchable import searchable
     from dpatch.report.tables import audit_tables
     from dpatch.verbs import audit as auditing
-    from dpatch.verbs.search_index import searchable
 
-    opened, workdir = Model.open(model).reading(options), options.get("workdir")
+    opened = Model.open(model).reading(options)
     others = None if images is None else open_source(images)
     target, least = _target(output, opened, others), auditing.threshold_for(opened, similarity)
-    with working(options, scheduler, workers, is_large(len(opened.collection()))) as runner:
-        result = auditing.audit(runner, searchable(runner, opened, workdir), least, others, workdir)
+    with working(options, scheduler, workers, is_large(opened.manifest.image_count)) as job:
+        result = auditing.audit(job, searchable(job, opened), least, others)
     say_unreadable(result.unreadable, "left out")
     _present(result, audit_tables(result, _MOST_LISTED), as_json, target)

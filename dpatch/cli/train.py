@@ -1,7 +1,7 @@
 """The commands that learn from images."""
 
 import json
-import shlex
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -17,9 +17,20 @@ from dpatch.cli.options import (
     Scheduler,
     Workers,
     require_scheduler,
+    submitted,
     with_settings,
 )
 from dpatch.settings import Settings
+
+_MOST_NAMED = 50
+
+
+def _counted(classes: list[Any], sizes: list[int]) -> str:
+    named = [f"{label} ({size:,})" for label, size in zip(classes[:_MOST_NAMED], sizes, strict=False)]
+    rest = sizes[_MOST_NAMED:]
+    return ", ".join(named) + (
+        f" and {len(rest):,} more ({min(rest):,} to {max(rest):,} each)" if rest else ""
+    )
 
 
 @with_settings(RUN)
@@ -29,19 +40,18 @@ def demo(scheduler: Scheduler = None, workers: Workers = None, *, options: dict[
 
     from dpatch.cli.console import working
     from dpatch.data.sources import open_source
+    from dpatch.model.training import Training
     from dpatch.report.text import percent
-    from dpatch.runtime.scratch import Temporary
     from dpatch.verbs import fit as fitting
     from dpatch.verbs.predict import evaluate
 
     digits, split = load_digits(), 1200
     train = open_source(digits.images[:split], digits.target[:split])
     test = open_source(digits.images[split:], digits.target[split:])
-    # So few patches are searched exactly, which spares the first run the graph's long compilation.
-    training = fitting.Training.of(train, options | {"preset": "koelsch2004", "size": 16, "patches": 25})
-    with working(options, scheduler, 2 if scheduler is None and workers is None else workers) as runner:
-        folder = Temporary(runner, training.first.workdir)
-        summary = evaluate(runner, fitting.fit(runner, training, folder.store), test).summary()
+    training = Training.of(train, options | {"preset": "koelsch2004", "size": 16, "patches": 25})
+    with working(options, scheduler, 2 if scheduler is None and workers is None else workers) as job:
+        folder = job.temporary()
+        summary = evaluate(job, fitting.fit(job, training, folder.store), test).summary()
     print(f"Trained on {len(train):,} handwritten digits, and tested on {len(test):,} others.")
     print(f"Error rate: {percent(summary['error_rate'])}")
 
@@ -66,8 +76,8 @@ def ingest(
     from dpatch.store.files import Store
 
     images, target = open_source(source), Store.at(store)
-    with working(options, scheduler, workers, is_large(len(images))) as runner:
-        record = ingesting.ingest(runner, images, target, Settings.of(options), overwrite)
+    with working(options, scheduler, workers, is_large(len(images))) as job:
+        record = ingesting.ingest(job.runner, images, target, Settings.of(options), overwrite)
     say_unreadable(record["failures"], "left out; `dpatch info --json` lists them")
     count = sum(shard["count"] for shard in record["images"])
     print(shown(f"Stored {count:,} images of {len(record['classes']):,} classes in {target}"))
@@ -86,37 +96,37 @@ def fit(
     options: dict[str, Any],
 ) -> None:
     """Train a model. The same command resumes one that was interrupted."""
-    from dpatch.cli.console import is_large, say_unreadable, working
+    import numpy as np
+
+    from dpatch.cli.console import is_large, say, say_unreadable, working
     from dpatch.data.sources import open_source
+    from dpatch.model.training import Training
     from dpatch.report.text import shown
     from dpatch.store.files import Store
     from dpatch.verbs import control
     from dpatch.verbs import fit as fitting
 
     require_scheduler(detach, scheduler)
-    store = Store.at(model)
-    training = fitting.Training.of(open_source(images, need_labels=True), options)
-    if not dry_run and training.is_done(store, overwrite):
+    store, training = Store.at(model), Training.of(open_source(images, need_labels=True), options)
+    if not dry_run and fitting.is_done(training, store, overwrite):
         return print(shown(f"{store} already holds this model; nothing to do."))
-    plan = training.plan()
-    with working(options, scheduler, workers, not dry_run and is_large(plan.images, plan.patches)) as runner:
+    say(f"Classes: {_counted(training.classes, np.bincount(training.labels).tolist())}")
+    plan, work = training.plan(), partial(fitting.fit, training=training, store=store, overwrite=overwrite)
+    with working(options, scheduler, workers, not dry_run and is_large(plan.images, plan.patches)) as job:
         if dry_run:
             for name, recipe in training.recipes.items():
                 prefix = f"If auto picks {name}. " if len(training.recipes) > 1 else ""
-                print(prefix + training.plan(recipe).describe(runner.memory))
-            return plan.refuse_if_too_large(store, runner.memory)
+                print(prefix + training.plan(recipe).describe(job.runner))
+            return plan.refuse_if_too_large(store, job.runner)
         if detach:
-            control.detach_fit(runner, training, store, overwrite)
-        else:
-            fitted = fitting.fit(runner, training, store, overwrite)
-    if detach:
-        return print(shown(f"Submitted. Follow it with: dpatch status {shlex.quote(store.url)}"))
-    say_unreadable(fitted.record["failures"], "left out; `dpatch info --json` lists them")
-    print(
-        shown(
-            f"Trained on {sum(fitted.record['class_sizes']):,} images of {len(fitted.classes):,} classes: {store}"
-        )
-    )
+            job.runner.reach(training.source.places())
+            plan.refuse_if_too_large(store, job.runner)
+            control.detach_writer(job, store, "fit", work, training.key, overwrite)
+            return submitted(store)
+        fitted = work(job)
+    manifest = fitted.manifest
+    say_unreadable(manifest.failures, "left out; `dpatch info --json` lists them")
+    print(shown(f"Trained on {manifest.image_count:,} images of {len(fitted.classes):,} classes: {store}"))
 
 
 @with_settings(ALL)
@@ -133,16 +143,16 @@ def compare(
     from dpatch.cli.console import is_large, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.errors import InputError
+    from dpatch.model.training import Training
     from dpatch.report.text import interval, percent, table
     from dpatch.verbs import compare as comparing
-    from dpatch.verbs.fit import Training
 
     if fixed := [name for name in ("rule", "distance") if name in options]:
         raise InputError(f"compare tries each {fixed[0]} of the preset; leave --{fixed[0]} out")
     training = Training.of(open_source(train, need_labels=True), options)
     tests, plan = open_source(test, need_labels=True), training.plan()
-    with working(options, scheduler, workers, is_large(plan.images, plan.patches)) as runner:
-        rows = list(comparing.compare(runner, training, tests))
+    with working(options, scheduler, workers, is_large(plan.images, plan.patches)) as job:
+        rows = list(comparing.compare(job, training, tests))
     say_unreadable(rows[0].evaluation.predictions.failures, "left out of the test")
     results = [
         {"method": row.method, "seconds": round(row.seconds, 1), **row.evaluation.summary()} for row in rows

@@ -32,11 +32,11 @@ class Batches(Protocol):
     def batch(self, start: int, stop: int) -> Batch: ...
 
 
-def cut(images: Batches, most: float, threads: int) -> list[Batch]:
-    """Batches of at most `most` images, and enough for all threads. No score depends on the cut."""
-    count = math.ceil(len(images) / max(most, 1) / threads) * threads
-    step = max(math.ceil(len(images) / max(count, 1)), 1)
-    return [images.batch(start, min(start + step, len(images))) for start in range(0, len(images), step)]
+def cut(images: int, most: float, threads: int) -> list[tuple[int, int]]:
+    """Spans of at most `most` images, and enough for all threads. No score depends on the cut."""
+    count = math.ceil(images / max(most, 1) / threads) * threads
+    step = max(math.ceil(images / max(count, 1)), 1)
+    return [(start, min(start + step, images)) for start in range(0, images, step)]
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,13 @@ class _UsersBatch:
 class UsersImages:
     source: Source
     prepare: Preparation
+    first: int = 0  # rows before this are left out
 
     def __len__(self) -> int:
-        return len(self.source)
+        return len(self.source) - self.first
 
     def batch(self, start: int, stop: int) -> Batch:
-        return _UsersBatch(self.source.part(np.arange(start, stop)), self.prepare)
+        return _UsersBatch(self.source.part(self.first + np.arange(start, stop)), self.prepare)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dpatch.images import Picture
 from dpatch.runtime.cache import opened
-from dpatch.store.files import Store
+from dpatch.store.files import Store, digest
 from dpatch.store.segments import Ref, Segment, write_segment
 
 
@@ -106,6 +106,7 @@ class Collection:
         self, store: Store, shards: Sequence[ImageShard], key: str, removed: Sequence[int] = ()
     ) -> None:
         self.store, self.shards, self.key = store, list(shards), key
+        self.removed = np.array(removed, np.int64)
         segments = [opened(store, shard["pixels"]) for shard in shards]
         ids = np.concatenate([segment["ids"] for segment in segments])
         live = ~np.isin(ids, removed)
@@ -117,6 +118,18 @@ class Collection:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def area(self) -> float:
+        """Of an image, on average."""
+        return sum(shard["area"] for shard in self.shards) / sum(shard["count"] for shard in self.shards)
+
+    def class_sizes(self, classes: int) -> np.ndarray:
+        return np.bincount(self.labels[self.labels >= 0], minlength=classes)
+
+    def without(self, ids: np.ndarray) -> "Collection":
+        removed = np.union1d(self.removed, ids).tolist()
+        return Collection(self.store, self.shards, digest("remove", self.key, removed), removed)
 
     def paths(self) -> list[str]:
         return [

@@ -32,6 +32,8 @@ def find_points(planes: list[Plane], settings: Settings) -> np.ndarray:
     found = []
     if "variance" in settings.points:
         found.append(variance_points(planes, settings))
+    if "even" in settings.points:
+        found.append(_even_points(planes, settings))
     for scale, plane in enumerate(planes):
         if "salient" in settings.points:
             found.append(_salient_points(scale, plane, settings))
@@ -42,6 +44,22 @@ def find_points(planes: list[Plane], settings: Settings) -> np.ndarray:
             found.append(_lattice(scale, *(_centres(side, settings) for side in plane.shape)))
     points = np.concatenate(found)
     return points if len(points) else np.array([[0, *(side // 2 for side in planes[0].shape)]], np.int16)
+
+
+def _even_points(planes: list[Plane], settings: Settings) -> np.ndarray:
+    """The dense points, each plane's lattice thinned by one factor until there are at most `patches`."""
+    axes = [[_centres(side, settings) for side in plane.shape] for plane in planes]
+    share = min(settings.patches / sum(len(rows) * len(columns) for rows, columns in axes), 1)
+
+    def thinned(centres: np.ndarray, count: float) -> np.ndarray:
+        kept = min(max(int(count), 1), len(centres))
+        return centres[(2 * np.arange(kept) + 1) * len(centres) // (2 * kept)]
+
+    lattices = []
+    for scale, (rows, columns) in enumerate(axes):
+        some = thinned(rows, len(rows) * share**0.5)
+        lattices.append(_lattice(scale, some, thinned(columns, share * len(rows) * len(columns) / len(some))))
+    return np.concatenate(lattices)[: settings.patches]
 
 
 def variance_points(planes: list[Plane], settings: Settings) -> np.ndarray:

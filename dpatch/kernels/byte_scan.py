@@ -53,12 +53,12 @@ class _Party(NamedTuple):
 class ByteScan:
     """As `scan`, for queries without tangents, in rounds that may depend on what was found before.
 
-    If `sure`, it allows for the worst rounding, and finds just what `scan` finds. Otherwise it allows for
+    With `worst_rounding` it allows for that, and finds just what `scan` finds. Otherwise it allows for
     the likely rounding and measures far fewer vectors again. That suits only data on which it was tried.
     """
 
     def __init__(
-        self, codes: Codes, queries: Queries, k: int, *, sure: bool, per_class: bool = False
+        self, codes: Codes, queries: Queries, k: int, *, worst_rounding: bool, per_class: bool = False
     ) -> None:
         queries, width = queries._replace(rows=padded(queries.rows)), codes.vectors.shape[1]
         if queries.rows.shape[1:] != (1, width) or width > MOST_DIMENSIONS:
@@ -69,7 +69,7 @@ class ByteScan:
             codes.vectors, codes.tags, queries, k, per_class, score_room(codes.starts, _PARTY)
         )
         self._codes, self._party, self._waiting = codes, _Party.of(width), 0
-        self._most_slack = np.float32(width if sure else _LIKELY)
+        self._most_slack = np.float32(width if worst_rounding else _LIKELY)
         self.ceilings = self._sieve.ceilings
 
     def visit(self, firsts: np.ndarray, lasts: np.ndarray, members: np.ndarray) -> None:
@@ -89,10 +89,10 @@ def byte_scan(
     k: int,
     probes: Probes | None = None,
     *,
-    sure: bool = True,
+    worst_rounding: bool = True,
     per_class: bool = False,
 ) -> Shortlist:
-    search = ByteScan(codes, queries, k, sure=sure, per_class=per_class)
+    search = ByteScan(codes, queries, k, worst_rounding=worst_rounding, per_class=per_class)
     for visitors in rounds(probes, len(queries.rows), len(codes.centres)):
         search.visit(*visitors)
     return search.finish()

@@ -54,7 +54,7 @@ class Centres:
         numbers, distances = np.empty(len(vectors), np.int32), np.empty(len(vectors), np.float32)
         for start in range(0, len(vectors), _SWEEP):
             rows = plain(vectors[start : start + _SWEEP])
-            search = ByteScan(self._codes, Queries.of(rows), 1, sure=reach >= 1)
+            search = ByteScan(self._codes, Queries.of(rows), 1, worst_rounding=reach >= 1)
             gaps = self._score_hubs(rows)
             _to_planes(gaps, rows, self._apart, self._longest)
             search.visit(*_visitors(gaps, np.float32(-2), np.full(len(rows), -1, np.float32)))

@@ -2,23 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dpatch.data.batches import Change
+from dpatch.data.folds import even_sample
 from dpatch.data.ingest import ingest_images
-from dpatch.data.survey import Survey
 from dpatch.errors import InputError
 from dpatch.features.planes import COPIES
-from dpatch.heads.validation import Validation, even_sample
-from dpatch.model.members import Fit, mixed, start_fit
-from dpatch.model.plan import shape_of
-from dpatch.model.presets import Options, dense_histograms, robust_voting
+from dpatch.heads import head_type
+from dpatch.model.calibration import Trainee, mixed
+from dpatch.model.plan import patches_per_image
+from dpatch.model.training import Training
 from dpatch.rules.calibration import HeldOut
-from dpatch.runtime.journal import Journal
-from dpatch.settings import STAGE, VOTING_RULES, Settings
-
-if TYPE_CHECKING:
-    from dpatch.verbs.fit import Training
+from dpatch.runtime.job import Job
+from dpatch.settings import STAGE, Settings
+from dpatch.store.records import Record
 
 # Recipes are compared on about this many patches, and on no more than this many images.
 _SAMPLE_PATCHES, _SAMPLE_IMAGES = 3_000_000, 3000
@@ -37,62 +35,44 @@ _NO_ERROR = 0.01
 _SHARES = (0.25, 0.5, 0.75, 0.9)
 
 
-def recipes(seen: Survey, classes: int, options: Options) -> dict[str, Settings]:
-    """The candidates by name, each with the user's options. The first is taken if nothing can be held out."""
-    families = {
-        "histograms": dense_histograms(seen, classes, options),
-        "voting": robust_voting(seen, options),
-    }
-    if options.get("rule") in VOTING_RULES or ("rule" not in options and "distance" in options):
-        del families["histograms"]
-    elif "rule" in options or "partner" in options:
-        del families["voting"]
-    open_colour = seen.colour and "colour" not in options
-    tones = {" in colour": {"colour": True}, " in grey": {"colour": False}} if open_colour else {"": {}}
-    return {
-        family + tone: Settings.of(recipe | colour | dict(options))
-        for family, recipe in families.items()
-        for tone, colour in tones.items()
-    }
+class _Choice(Record, frozen=True):
+    settings: dict[str, Any]
+    reasons: list[str]
 
 
-def has_choice(training: "Training") -> bool:
-    return training.first.preset == "auto" and (
-        len(training.recipes) > 1 or "augment" not in training.options
-    )
+def _votes(settings: Settings) -> bool:
+    return head_type(settings.rule).votes
 
 
 @dataclass
 class _Candidate:
     name: str
     settings: Settings
-    fit: Fit
+    trainee: Trainee
     patches: float  # of the whole collection, without copies
 
 
 class _Judge:
     """Scores candidates on the same held-out images."""
 
-    def __init__(self, candidates: list[_Candidate], validation: Validation, most: float) -> None:
-        self._validation, self._priors = validation, candidates[0].settings.priors
-        self.positions = validation.positions(most)
+    def __init__(self, candidates: list[_Candidate]) -> None:
+        patches = candidates[0].trainee.patches
+        self.positions = patches.folds.sample(min(candidate.trainee.budget for candidate in candidates))
         self._known: dict[tuple[str, Change], HeldOut] = {}
         # Few images show little of what will come, so relit and covered copies count the more, the fewer.
         # Where all recipes get the clean ones right, only the copies can tell them apart.
-        per_class = len(validation.collection) / validation.classes
-        tied = all(self.held(candidate).error() <= _NO_ERROR for candidate in candidates)
+        per_class = len(patches.images) / patches.classes
+        tied = all(self.scored(candidate).error() <= _NO_ERROR for candidate in candidates)
         self.disturbed_share = 0.0 if per_class > _FEW else 0.8 if tied else 0.5 / (1 + per_class / 20)
 
-    def held(self, candidate: _Candidate, change: Change = 0) -> HeldOut:
+    def scored(self, candidate: _Candidate, change: Change = 0) -> HeldOut:
         if (candidate.name, change) not in self._known:
-            labels = self._validation.collection.labels[self.positions]
-            scores = candidate.fit.held_out(self.positions, change)
-            self._known[candidate.name, change] = HeldOut(scores, labels, self._priors)
+            self._known[candidate.name, change] = candidate.trainee.held_out(self.positions, change)
         return self._known[candidate.name, change]
 
     def mixture(self, shares: list[tuple[_Candidate, float]], change: Change) -> HeldOut:
-        gains = [share * self.held(candidate).best_gain() for candidate, share in shares]
-        return mixed([self.held(candidate, change) for candidate, _ in shares], gains)
+        gains = [share * self.scored(candidate).best_gain() for candidate, share in shares]
+        return mixed([self.scored(candidate, change) for candidate, _ in shares], gains)
 
     def loss(self, shares: list[tuple[_Candidate, float]]) -> float:
         clean, weight = self.mixture(shares, 0).calibrated_loss(), self.disturbed_share
@@ -111,7 +91,7 @@ class _Judge:
 
         def loss(*changes: int) -> float:
             return mixed(
-                [self.held(candidate, change) for change in changes], [1] * len(changes)
+                [self.scored(candidate, change) for change in changes], [1] * len(changes)
             ).calibrated_loss()
 
         alone, mirrored = loss(0), loss(0, 1)
@@ -126,7 +106,7 @@ def _combined(shares: list[tuple[_Candidate, float]], augment: str | None) -> Se
     """The settings for one candidate or two, with as many of the copies as each can afford."""
     members = []
     for candidate, _ in shares:
-        most = _MOST_VOTING_PATCHES if candidate.settings.votes else _MOST_HISTOGRAM_PATCHES
+        most = _MOST_VOTING_PATCHES if _votes(candidate.settings) else _MOST_HISTOGRAM_PATCHES
         affordable = [
             name
             for name, n in COPIES.items()
@@ -140,66 +120,57 @@ def _combined(shares: list[tuple[_Candidate, float]], augment: str | None) -> Se
     return replace(members[0], partner=differences, partner_share=shares[1][1])
 
 
-def _fits(journal: Journal, training: "Training", settings: Settings) -> bool:
+def _fits(job: Job, training: Training, settings: Settings) -> bool:
     try:
-        training.plan(settings).refuse_if_too_large(journal.store, journal.runner.memory)
+        training.plan(settings).refuse_if_too_large(job.store, job.runner)
     except InputError:
         return False
     return True
 
 
-def _candidates(journal: Journal, training: "Training") -> tuple[list[_Candidate], _Judge] | None:
+def _candidates(job: Job, training: Training) -> list[_Candidate]:
     """The recipes that the whole collection can afford, trained on a sample of it."""
     count, classes = len(training.source), len(training.classes)
-    per_image = {
-        name: shape_of(training.seen, classes, own).patches for name, own in training.recipes.items()
-    }
+    per_image = {name: patches_per_image(training.seen, recipe) for name, recipe in training.recipes.items()}
     usable = {
         name: settings
         for name, settings in training.recipes.items()
-        if (training.first.votes or not settings.votes or count * per_image[name] <= _MOST_VOTING_PATCHES)
-        and _fits(journal, training, settings)
+        if (_votes(training.first) or not _votes(settings) or count * per_image[name] <= _MOST_VOTING_PATCHES)
+        and _fits(job, training, settings)
     }
     if not usable:
-        return None
+        return []
     size = int(max(min(_SAMPLE_PATCHES / max(per_image.values()), _SAMPLE_IMAGES), 4 * classes))
     if count <= 1.25 * size:
-        images = training.ingest(journal, training.first).collection  # The final fit shares these stages.
+        images = training.ingest(job, training.first).collection  # The final fit shares these stages.
     else:
         rows = even_sample(training.labels, size, training.first.seed)
         images = ingest_images(
-            journal, training.source, training.labels, training.seen, training.first, rows=rows
+            job.journal, training.source, training.labels, training.seen, training.first, rows=rows
         ).collection
-    validation = Validation.of(images, classes, training.first.seed)
-    if not validation.models:
-        return None
-    candidates, budgets = [], []
+    candidates = []
     for name, settings in usable.items():
         # A graph would change little here, and cost much.
-        fit, budget = start_fit(
-            journal, validation, replace(settings, index="scan") if settings.votes else settings
-        )
-        candidates.append(_Candidate(name, settings, fit, count * per_image[name]))
-        budgets.append(budget)
-    return candidates, _Judge(candidates, validation, min(budgets))
+        trainee = Trainee(job, images, classes, replace(settings, index="scan"))
+        if not trainee.patches.folds.count:
+            return []
+        candidates.append(_Candidate(name, settings, trainee, count * per_image[name]))
+    return candidates
 
 
 def _mixtures(candidates: list[_Candidate], judge: _Judge) -> Iterator[list[tuple[_Candidate, float]]]:
     """Of the best histograms with the best voting."""
     ranked = sorted(candidates, key=lambda candidate: judge.loss([(candidate, 1)]))
-    histograms, voting = ([one for one in ranked if one.settings.votes == votes] for votes in (False, True))
+    histograms, voting = ([one for one in ranked if _votes(one.settings) == votes] for votes in (False, True))
     if histograms and voting:
         yield from ([(histograms[0], 1 - share), (voting[0], share)] for share in _SHARES)
 
 
-def _choose(journal: Journal, training: "Training") -> dict[str, Any]:
-    if not (found := _candidates(journal, training)):
+def _choose(job: Job, training: Training) -> _Choice:
+    if not (candidates := _candidates(job, training)):
         name = next(iter(training.recipes))
-        return {
-            "settings": training.first.stored(),
-            "reasons": [f"auto chose {name}, having nothing to compare."],
-        }
-    candidates, judge = found
+        return _Choice(training.first.stored(), [f"auto chose {name}, having nothing to compare."])
+    judge = _Judge(candidates)
     reasons = [f"auto compared recipes on {len(judge.positions):,} held-out training images:"]
     reasons += [judge.verdict(candidate.name, [(candidate, 1)]) for candidate in candidates]
     best = min(([(candidate, 1.0)] for candidate in candidates), key=judge.loss)
@@ -209,23 +180,28 @@ def _choose(journal: Journal, training: "Training") -> dict[str, Any]:
         reasons.append(judge.verdict(name, mixture))
         slow = sum(candidate.patches for candidate, _ in mixture) > _SLOW_PATCHES * len(training.source)
         bar = (_WORTH_SLOWNESS if slow else _WORTH_IT) * judge.loss(best)
-        if judge.loss(mixture) < bar and _fits(journal, training, _combined(mixture, None)):
+        if judge.loss(mixture) < bar and _fits(job, training, _combined(mixture, None)):
             best, chosen = mixture, name
     settings = _combined(best, None)
     if "augment" not in training.options:
         augment, reason = judge.copies(best[0][0])
         reasons.append(reason)
-        if _fits(journal, training, augmented := _combined(best, augment)):
+        if _fits(job, training, augmented := _combined(best, augment)):
             settings = augmented
     copies = " and ".join(member.augment for member in settings.members())
     reasons.append(
         f"auto chose {chosen} (augment: {copies}). `dpatch info MODEL --settings` prints it for --config."
     )
-    return {"settings": settings.stored(), "reasons": reasons}
+    return _Choice(settings.stored(), reasons)
 
 
-def choose(journal: Journal, training: "Training") -> tuple[Settings, list[str]]:
+def choose(job: Job, training: Training) -> tuple[Settings, list[str]]:
     """The best recipe for the training images, and the reasons as lines of text."""
-    chosen = journal.once("choose-recipe", training.key, lambda: _choose(journal, training))
+    if not training.has_choice:
+        return training.first, []
+    job.runner.note(f"If auto picks {next(iter(training.recipes))}. {training.plan().describe(job.runner)}")
+    chosen = job.journal.once("choose-recipe", training.key, lambda: _choose(job, training), into=_Choice)
+    for line in chosen.reasons:
+        job.runner.note(line)
     run = {name: value for name, value in training.options.items() if STAGE[name] == "run"}
-    return Settings.of(chosen["settings"] | run), chosen["reasons"]
+    return Settings.of(chosen.settings | run), chosen.reasons

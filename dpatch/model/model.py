@@ -1,110 +1,150 @@
 """A stored model: its images, and one member for each recipe that it combines."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 import numpy as np
 
-from dpatch.ann.lookup import Index, Tier
 from dpatch.data.image_shards import Collection
 from dpatch.data.ingest import Preparation
+from dpatch.data.manifest import ImageManifest
+from dpatch.describe import descriptor_type
 from dpatch.errors import StoreError
+from dpatch.heads import head_type
+from dpatch.heads.scoring import Member
 from dpatch.rules.loglinear import log_softmax
 from dpatch.settings import Settings, checked
 from dpatch.store.files import Location, Store
-from dpatch.store.manifest import Manifest, read_manifest
+from dpatch.store.manifest import read_manifest
+from dpatch.store.records import Record, as_plain, as_typed
 from dpatch.store.segments import Ref
 
 
-class HistogramShard(TypedDict):
-    rows: Ref
-    count: int
-    entries: int  # stored values
+class MemberRecord(Record, frozen=True):
+    """The settings name the types of the two states."""
 
-
-class Member(TypedDict):
     settings: dict[str, Any]
-    projection: Ref
-    patches: float  # per image, on average
-    gain: NotRequired[float]  # of its scores, in a calibrated model
+    descriptor: dict[str, Any]
+    head: dict[str, Any]
+    patches: float
+    gain: float | None = None
 
-    # The voting rules.
-    tiers: NotRequired[list[Tier]]
-    variance: NotRequired[float]  # σ²
-    kernel_width: NotRequired[float]  # λ; 0 for direct voting
+    @staticmethod
+    def of(member: Member) -> "MemberRecord":
+        states = as_plain(member.descriptor.state), as_plain(member.head.state)
+        return MemberRecord(member.head.settings.stored(), *states, member.patches, member.gain)
 
-    # The histogram rules.
-    codebook: NotRequired[Ref]
-    histograms: NotRequired[list[HistogramShard]]
-    linear: NotRequired[Ref]
-    prior_variance: NotRequired[float]
-    passes: NotRequired[int]
-    converged: NotRequired[bool]
+
+class ModelManifest(ImageManifest, frozen=True, kw_only=True):
+    written_by: str
+    settings: dict[str, Any]
+    class_sizes: list[int]
+    next_id: int
+    members: list[MemberRecord] = []
+    search: MemberRecord | None = None  # serves search and audit, if no member does
+    choice: list[str] = []  # the reasons of the preset `auto`
+    clips: bool = True  # whether its images' values end at their range
+    retired: list[Ref] = []  # segments of earlier generations, kept for their readers
+    change: str = ""  # digest of the last `add` or `remove`
 
 
 @dataclass(frozen=True)
 class Model:
-    """One generation. Classes keep their numbers for life, so `record["classes"]` may list some that are gone."""
+    """One generation. Classes keep their numbers for life, so the manifest may list some that are gone."""
 
     store: Store
-    record: Manifest
+    manifest: ModelManifest
     overrides: Mapping[str, Any] = field(default_factory=dict)
 
     @staticmethod
     def open(location: Location) -> "Model":
         store = Store.at(location)
-        return Model(store, read_manifest(store, "model"))
+        return Model.of(store, read_manifest(store, "model"))
+
+    @staticmethod
+    def of(store: Store, plain: Any) -> "Model":
+        return Model(store, as_typed(plain, ModelManifest))
 
     @cached_property
     def settings(self) -> Settings:
-        return Settings.of(self.record["settings"])
+        return Settings.of(self.manifest.settings)
 
-    @property
+    def member(self, record: MemberRecord) -> Member:
+        settings = Settings.of(record.settings)
+        describer, head = descriptor_type(settings), head_type(settings.rule)
+        classes, tombstones = len(self.manifest.classes), np.array(self.manifest.removed, np.int64)
+        return Member(
+            describer(self.store, settings, as_typed(record.descriptor, describer.State)),
+            head(self.store, settings, classes, as_typed(record.head, head.State), tombstones),
+            record.patches,
+            record.gain,
+        )
+
+    @cached_property
     def members(self) -> list[Member]:
-        return self.record["members"]
+        return [self.member(record) for record in self.manifest.members]
+
+    def require_classifier(self) -> None:
+        if not self.members:
+            raise StoreError(f"{self.store} is for search alone; make a classifier with `dpatch fit`")
 
     @property
     def preparation(self) -> Preparation:
-        return Preparation(replace(self.settings, **self.overrides), self.record["ranges"])
+        return Preparation(replace(self.settings, **self.overrides), self.manifest.ranges)
 
     def reading(self, options: Mapping[str, Any]) -> "Model":
         """The same model, reading new files with the `value_range` and `frames` among the options."""
-        own = {name: options.get(name) for name in ("value_range", "frames")}
-        return replace(self, overrides=checked(own))
+        return replace(
+            self, overrides=checked({name: options.get(name) for name in ("value_range", "frames")})
+        )
 
     @cached_property
     def columns(self) -> list[int]:
         """The numbers of the classes that have images, in the order of their labels."""
         return sorted(
-            np.flatnonzero(self.record["class_sizes"]).tolist(), key=self.record["classes"].__getitem__
+            np.flatnonzero(self.manifest.class_sizes).tolist(), key=self.manifest.classes.__getitem__
         )
 
     @property
     def classes(self) -> list[Any]:
-        return [self.record["classes"][number] for number in self.columns]
+        return [self.manifest.classes[number] for number in self.columns]
+
+    def known_as(self, labels: Iterable[Any]) -> list[Any]:
+        """Each label as the class that it means, if there is one: files label with text, and arrays with numbers."""
+        known = [label for label in self.manifest.classes if label is not None]
+        spellings = {str(label): label for label in known} | {label: label for label in known}
+
+        def meant(label: Any) -> Any:
+            whole = int(label) if isinstance(label, float) and label.is_integer() else label
+            return spellings.get(label, spellings.get(str(label), spellings.get(str(whole), label)))
+
+        return list(map(meant, labels))
 
     @property
-    def removed(self) -> np.ndarray:
-        return np.array(self.record["removed"], np.int64)
+    def living_classes(self) -> list[Any]:
+        """By number, with None for those that have no image."""
+        pairs = zip(self.manifest.classes, self.manifest.class_sizes, strict=True)
+        return [label if size else None for label, size in pairs]
 
-    def index(self, member: Member) -> Index:
-        return Index(self.store, member["tiers"], self.removed)
-
-    def collection(self) -> Collection:
-        if not self.record["images"]:
+    def require_images(self) -> None:
+        if not self.manifest.images:
             raise StoreError(f"{self.store} was exported without its images; use the model that it came from")
-        return Collection(self.store, self.record["images"], self.record["key"], self.record["removed"])
+
+    @cached_property
+    def images(self) -> Collection:
+        self.require_images()
+        return Collection(self.store, self.manifest.images, self.manifest.key, self.manifest.removed)
 
     def combined(self, scores: Sequence[np.ndarray]) -> np.ndarray:
         """The model's score (images, `classes`), from each member's for all class numbers."""
-        weighted = [member.get("gain", 1.0) * own for member, own in zip(self.members, scores, strict=True)]
+        weighted = [member.weight * one for member, one in zip(self.members, scores, strict=True)]
         return np.sum(weighted, axis=0).take(self.columns, axis=1)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """From the `combined` scores. Those of uncalibrated voting are posteriors already."""
-        if self.settings.votes and "gain" not in self.members[0]:
+        """From the `combined` scores, which may be posteriors already."""
+        if self.members[0].head.votes and self.members[0].gain is None:
             scores = np.where(scores.sum(axis=1, keepdims=True) > 0, scores, 1.0)
             return scores / scores.sum(axis=1, keepdims=True)
         return np.exp(log_softmax(scores))

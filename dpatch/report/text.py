@@ -14,6 +14,9 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER_OR_SIGN = re.compile(r"[+-]((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)?")
 
 
+PREDICTION_COLUMNS = ("path", "predicted", "probability", "error")
+
+
 def shown(value: Any) -> str:
     """As text that a terminal shows and does not obey."""
     return _OBEYED.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
@@ -37,7 +40,6 @@ def as_csv(rows: Iterable[Sequence[Any]], *, terminal: bool = False) -> str:
 
 
 def prediction_rows(predictions: Predictions) -> Iterable[Sequence[Any]]:
-    yield "path", "predicted", "probability", "error"
     best = predictions.probabilities.max(axis=1)
     for path, label, probability, error in zip(
         predictions.paths, predictions.predicted, best, predictions.errors, strict=True

@@ -18,9 +18,12 @@ class LinearRule(NamedTuple):
     bias: np.ndarray  # α: (classes,)
     weights: np.ndarray  # λ: (bins, classes)
 
-    def scores(self, histograms: Histograms) -> np.ndarray:
+    def sums(self, histograms: Histograms) -> np.ndarray:
         # The sparse product adds in a fixed order, so an image scores the same in any batch.
-        return csr_array(histograms) @ self.weights + self.bias
+        return csr_array(histograms) @ self.weights
+
+    def scores(self, histograms: Histograms) -> np.ndarray:
+        return self.sums(histograms) + self.bias
 
 
 class ClassSums(NamedTuple):

@@ -3,10 +3,17 @@
 import numpy as np
 
 
-def vote_shares(posteriors: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    """(n, classes): each patch's term p(k|xₙ) / n of the sum rule, from `posteriors` and `labels` (n, m)."""
-    shares = np.zeros((len(labels), classes))
-    np.add.at(shares, (np.arange(len(labels))[:, None], np.maximum(labels, 0)), posteriors / len(labels))
+def sample_sums(shares: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """(samples, classes), from `shares` (n, classes) of which the samples own `counts` consecutive rows each."""
+    sums = np.zeros((len(counts), shares.shape[1]))
+    sums[counts > 0] = np.add.reduceat(shares, (np.cumsum(counts) - counts)[counts > 0], dtype=np.float64)
+    return sums
+
+
+def vote_shares(posteriors: np.ndarray, labels: np.ndarray, counts: np.ndarray, classes: int) -> np.ndarray:
+    """(n, classes): each patch's term p(k|xₙ) / N of the sum rule, from `posteriors` and `labels` (n, m)."""
+    shares, terms = np.zeros((len(labels), classes)), posteriors / counts.repeat(counts)[:, None]
+    np.add.at(shares, (np.arange(len(labels))[:, None], np.maximum(labels, 0)), terms)
     return shares
 
 

@@ -13,6 +13,7 @@ import dpatch
 from dpatch.runtime.runner import Runner
 from dpatch.store.files import Store, as_json, digest
 from dpatch.store.manifest import WORK
+from dpatch.store.records import as_plain, as_typed
 from dpatch.store.segments import Ref, Segment, faults_of, refs_in, write_segment
 
 
@@ -22,7 +23,7 @@ def _seal(result: Any) -> str:
 
 
 def _remember(store: Store, name: str, result: Any) -> Any:
-    plain = json.loads(as_json(result))
+    plain = json.loads(as_json(as_plain(result)))
     store.replace(name, as_json({"result": plain, "seal": _seal(plain)}))
     return plain
 
@@ -41,38 +42,50 @@ def _recorded(store: Store, name: str, task: Callable[..., Any], *shared: Any) -
 
 
 class Journal:
-    """Results are plain data. A `key` stands for everything that they depend on."""
+    """Results are plain data, or records of the type `into`. A `key` stands for all that they depend on."""
 
     def __init__(self, store: Store, runner: Runner, epoch: str = "") -> None:
         self.store, self.runner = store, runner
         self.epoch = epoch  # of the store's root: the segments of an earlier one may be deleted at any time
         self._known: dict[str, Any] = {}
 
-    def map(self, stage: str, key: str, tasks: Sequence[Callable[..., Any]], shared: Any = None) -> list[Any]:
+    def map(
+        self,
+        stage: str,
+        key: str,
+        tasks: Sequence[Callable[..., Any]],
+        shared: Any = None,
+        *,
+        into: Any = Any,
+    ) -> list[Any]:
         folder = f"{WORK}/{stage}-{key}{self.epoch}"
         if folder not in self._known:
             recorded = [partial(_recorded, self.store, f"{folder}/{n}", task) for n, task in enumerate(tasks)]
             self._known[folder] = self.runner.map(stage, recorded, shared)
-        return self._known[folder]
+        return as_typed(self._known[folder], list[into])
 
-    def once(self, stage: str, key: str, compute: Callable[[], Any]) -> Any:
+    def once(self, stage: str, key: str, compute: Callable[[], Any], *, into: Any = Any) -> Any:
         """A step that the coordinator runs."""
         name = f"{WORK}/{stage}-{key}{self.epoch}/result"
         if name not in self._known:
             self._known[name] = _recorded(self.store, name, compute)
-        return self._known[name]
+        return as_typed(self._known[name], into)
 
     def checkpoint(self, stage: str, key: str) -> "Checkpoint":
         return Checkpoint(self.store, f"{WORK}/{stage}-{key}{self.epoch}/checkpoint")
 
 
+def checkpoint_seconds() -> float:
+    return float(dask.config.get("dpatch.checkpoint-seconds", 10))
+
+
 class Checkpoint:
-    """The state of a loop, saved every few seconds: Dask's setting `dpatch.checkpoint-seconds`."""
+    """The state of a loop, saved every few seconds."""
 
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name = store, name
         self._saved: Ref | None = None
-        self._interval = float(dask.config.get("dpatch.checkpoint-seconds", 10))
+        self._interval = checkpoint_seconds()
         self._due = time.monotonic() + self._interval
 
     def load(self) -> dict[str, np.ndarray] | None:

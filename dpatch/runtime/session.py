@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dpatch.errors import InputError
-from dpatch.runtime.runner import Runner, ThreadRunner, Watcher, running
+from dpatch.runtime.job import Job
+from dpatch.runtime.runner import ThreadRunner, Watcher, running
 from dpatch.settings import Settings
 
 
@@ -17,7 +18,7 @@ def session(
     *,
     large: bool = False,
     watchers: Iterable[Watcher] = (),
-) -> Iterator[Runner]:
+) -> Iterator[Job]:
     """A runner on the `scheduler`, or on a local cluster of `workers`, or on one for each core if the job
     is `large`. Otherwise it uses the current Dask client, or this process.
     """
@@ -39,4 +40,4 @@ def session(
     with cluster as client, running(client, watchers, run.memory, run.wait) as runner:
         if client:
             runner.note(f"Dashboard: {clusters.dashboard_of(client)}")
-        yield runner
+        yield Job(runner, run.workdir)

@@ -60,6 +60,10 @@ def with_refs(record: Any, refs: Mapping[str, Ref]) -> Any:
     return [with_refs(part, refs) for part in record] if isinstance(record, list | tuple) else record
 
 
+def distinct_refs(record: Any) -> list[Ref]:
+    return list({ref["segment"]: ref for ref in refs_in(record)}.values())
+
+
 def _chunk_name(array: str, dimensions: int) -> str:
     return f"{array}/c" + ".0" * dimensions
 

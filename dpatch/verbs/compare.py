@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpatch.ann.build import build_tier
-from dpatch.ann.lookup import Index, Request, look_up
+from dpatch.ann.build import Space, build_tier
+from dpatch.ann.index import Index, Request
+from dpatch.ann.lookup import look_up
 from dpatch.data.batches import Batch, TrainingImages, UsersImages, cut
 from dpatch.data.ingest import Preparation
 from dpatch.data.sources import Source
@@ -17,14 +17,11 @@ from dpatch.errors import InputError, UnreadableImage
 from dpatch.features.planes import resized
 from dpatch.kernels.scores import Queries
 from dpatch.kernels.shortlist import Neighbours
-from dpatch.model.model import Model
+from dpatch.model.training import Training
 from dpatch.results import Evaluation, Predictions
-from dpatch.runtime.journal import Journal
-from dpatch.runtime.runner import Runner
-from dpatch.runtime.scratch import scratch
+from dpatch.runtime.job import Job
 from dpatch.settings import Settings
 from dpatch.store.files import digest
-from dpatch.verbs.fit import Training
 from dpatch.verbs.predict import evaluate
 
 WHOLE_IMAGE = "whole image, nearest neighbour"
@@ -77,97 +74,70 @@ def _patch_methods(training: Training) -> dict[str, Settings]:
 
 
 class _WholeImages(NamedTuple):
-    """Each image as one vector: to be indexed if it has `tags`, and else to be looked up."""
+    """Asks with each image as one vector."""
 
-    batch: Batch
     side: int
     dimensions: int
-    tags: np.ndarray
 
-    def vectors(self) -> tuple[np.ndarray, list[str]]:
+    def load(self, batch: Batch) -> tuple[list[Queries], list[str]]:
         rows, errors = [], []
-        for image, _ in self.batch.images():
+        for image, _ in batch.images():
+            if isinstance(image, UnreadableImage):
+                rows.append(np.zeros(self.dimensions, np.float32))
+            else:
+                rows.append(resized(image, (self.side, self.side)).ravel())
             errors.append(str(image) if isinstance(image, UnreadableImage) else "")
-            blank = np.zeros(self.dimensions, np.float32)
-            rows.append(
-                blank
-                if isinstance(image, UnreadableImage)
-                else resized(image, (self.side, self.side)).ravel()
-            )
-        return np.stack(rows), errors
+        return [Queries.of(np.stack(rows))], errors
+
+    def finish(self, found: list[Neighbours], errors: list[str]) -> tuple[np.ndarray, list[str]]:
+        return found[0].labels[:, 0], errors
 
 
 class _Indexed:
-    def __init__(self, images: _WholeImages) -> None:
-        self.images, self.count = images, len(images.tags)
+    def __init__(self, whole: _WholeImages, batch: Batch, tags: np.ndarray) -> None:
+        self.whole, self.batch, self.tags, self.count = whole, batch, tags, len(tags)
 
     def load(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.images.vectors()[0], self.images.tags
+        return self.whole.load(self.batch)[0][0].rows[:, 0], self.tags
 
 
-class _Asking(NamedTuple):
-    images: _WholeImages
-
-    def load(self) -> tuple[Queries, Any]:
-        vectors, errors = self.images.vectors()
-        return Queries.of(vectors), errors
-
-    def finish(self, found: Neighbours, context: Any) -> tuple[np.ndarray, list[str]]:
-        return found.labels[:, 0], context
-
-
-def whole_image_baseline(journal: Journal, training: Training, test: Source) -> Evaluation:
+def whole_image_baseline(job: Job, training: Training, test: Source) -> Evaluation:
     """The label of the nearest training image under the Euclidean distance."""
     settings = replace(training.first, index="exact", shard_size=4096)
-    found = training.ingest(journal, settings)
-    held, side = (
-        found.collection,
-        min(settings.height or settings.size or training.seen.shorter_side, _WHOLE_SIDE),
-    )
-    dimensions = side**2 * (3 if settings.keeps_colour else 1)
-    whole = partial(_WholeImages, side=side, dimensions=dimensions)
+    found = training.ingest(job, settings)
+    stored = found.collection
+    side = min(settings.height or settings.size or training.seen.shorter_side, _WHOLE_SIDE)
+    whole = _WholeImages(side, side**2 * (3 if settings.keeps_colour else 1))
     images, tags = (
-        TrainingImages(held, np.arange(len(held))),
-        np.stack([held.ids, held.labels, held.ids], axis=1),
+        TrainingImages(stored, np.arange(len(stored))),
+        np.c_[stored.ids, stored.labels, stored.ids],
     )
-    parts: list[Any] = [
-        _Indexed(whole(images.batch(start, start + 1024), tags=tags[start : start + 1024]))
-        for start in range(0, len(held), 1024)
-    ]
-    index = Index(
-        journal.store, [build_tier(journal, digest("whole", held.key), parts, dimensions, settings)]
-    )
-    batches = cut(UsersImages(test, Preparation(settings, found.ranges)), 2048, journal.runner.threads)
-    results = look_up(
-        journal.runner,
-        "match-images",
-        index,
-        [_Asking(whole(own, tags=tags[:0])) for own in batches],
-        Request(1),
-    )
-    chosen = np.concatenate([labels for labels, _ in results])[:, None] == np.arange(len(training.classes))
-    errors = [error for _, own in results for error in own]
+    parts: list[Any] = [_Indexed(whole, images.batch(a, b), tags[a:b]) for a, b in cut(len(stored), 1024, 1)]
+    tier = build_tier(job, digest("whole", stored.key), parts, Space(whole.dimensions), settings)
+    tests = UsersImages(test, Preparation(settings, found.ranges))
+    batches = [tests.batch(*span) for span in cut(len(tests), 2048, job.runner.threads)]
+    searches = [(Index(job.store, [tier]), Request(1))]
+    labels, causes = zip(*look_up(job, "match-images", searches, whole, batches, len(batches)), strict=True)
+    chosen = np.concatenate(labels)[:, None] == np.arange(len(training.classes))
+    errors = [error for some in causes for error in some]
     if all(errors):
         raise InputError(f"no image could be read; the first is {test.paths[0]}: {errors[0]}")
-    return Evaluation(
-        Predictions(test.paths, training.classes, chosen.astype(float), errors),
-        list(map(str, test.labels or ())),
-    )
+    predictions = Predictions(test.paths, training.classes, chosen.astype(float), errors)
+    return Evaluation(predictions, list(map(str, test.labels or ())))
 
 
 def compare(
-    runner: Runner, training: Training, test: Source, only: Mapping[str, Settings] | None = None
+    job: Job, training: Training, test: Source, only: Mapping[str, Settings] | None = None
 ) -> Iterator[Row]:
     """A row for each of the preset's methods, or for each of `only`."""
-    workdir = training.first.workdir
-    runner.reach(test.places())
-    with scratch(runner, workdir) as folder:
-        journal = Journal(folder, runner)
+    job.runner.reach(test.places())
+    with job.scratch() as folder:
+        job = job.within(folder)
         for name, settings in (only or methods(training)).items():
             started = time.monotonic()
             if name == WHOLE_IMAGE:
-                evaluation = whole_image_baseline(journal, training, test)
+                evaluation = whole_image_baseline(job, training, test)
             else:
-                training.plan(settings).refuse_if_too_large(folder, runner.memory)
-                evaluation = evaluate(runner, Model(folder, training.train(journal, settings)), test, workdir)
+                training.plan(settings).refuse_if_too_large(folder, job.runner)
+                evaluation = evaluate(job, training.train(job, settings), test)
             yield Row(name, evaluation, time.monotonic() - started)

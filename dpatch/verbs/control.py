@@ -6,52 +6,57 @@ from functools import partial
 from typing import Any
 
 from dpatch.errors import InputError, StoreError
-from dpatch.runtime import jobs
 from dpatch.runtime.heartbeat import Heartbeat
+from dpatch.runtime.job import Job
 from dpatch.runtime.runner import Runner
 from dpatch.store import manifest, status
 from dpatch.store.files import Store, digest
 from dpatch.store.lock import LEASE_SECONDS
 from dpatch.store.status import Status
-from dpatch.verbs.fit import Training, fit
-from dpatch.verbs.output import is_stream
+from dpatch.verbs.output import Output
 
 # Long enough to tell a job that is dead from one that is slow to answer.
 _PATIENCE = 2 * LEASE_SECONDS + 2
 
 
-def _hand_over(runner: Runner, store: Store, name: str, verb: str, job: Callable[[Runner], Any]) -> None:
+Work = Callable[[Job], Any]
+
+
+def _as_job(work: Work, workdir: str | None, runner: Runner) -> None:
+    work(Job(runner, workdir))
+
+
+def _hand_over(job: Job, store: Store, name: str, verb: str, work: Work) -> None:
     from dpatch.runtime.cluster_runner import ClusterRunner
     from dpatch.runtime.detached import detach
 
-    assert isinstance(runner, ClusterRunner)
-    detach(runner.client, store, name, verb, job, runner.memory)
+    assert isinstance(job.runner, ClusterRunner)
+    detach(job.runner.client, store, name, verb, partial(_as_job, work, job.workdir), job.runner.memory)
 
 
-def detach_fit(runner: Runner, training: Training, store: Store, overwrite: bool) -> None:
-    """Whatever would stop the job at its start is raised here, while the user still looks."""
-    runner.reach(training.source.places())
-    with jobs.writing(store, "model", "fit", runner, training.key, overwrite):
-        training.plan().refuse_if_too_large(store, runner.memory)
-    _hand_over(
-        runner, store, status.WRITER, "fit", partial(fit, training=training, store=store, overwrite=overwrite)
-    )
+def detach_writer(
+    job: Job, store: Store, verb: str, work: Work, key: str | None = None, overwrite: bool = False
+) -> None:
+    """A job that changes a model. Whatever would keep it from the store is raised here, while the user still looks."""
+    with job.writing(store, "model", verb, key, overwrite):
+        pass
+    _hand_over(job, store, status.WRITER, verb, work)
 
 
-def _watched(store: Store, name: str, verb: str, job: Callable[[Runner], Any], runner: Runner) -> None:
-    with Heartbeat(store, name, verb, runner, None).watching():
-        job(runner)
+def _watched(store: Store, name: str, verb: str, work: Work, job: Job) -> None:
+    with Heartbeat(store, name, verb, job.runner, None).watching():
+        work(job)
 
 
-def detach_reader(runner: Runner, store: Store, verb: str, output: str, job: Callable[[Runner], Any]) -> None:
+def detach_reader(job: Job, store: Store, verb: str, output: Output, work: Work) -> None:
     """A job that only reads the model, and is known by the `output` that it writes."""
-    if is_stream(output):
+    if output.is_stream:
         raise InputError(f"a detached job cannot write to {output}; give a file")
-    name, verb = f"{verb}-{digest(output)[:12]}", f"{verb} -o {output}"
+    name, verb = f"{verb}-{digest(str(output))[:12]}", f"{verb} -o {output}"
     if (other := status.status_of(store, name)) and other.alive and not other.silent:
         raise StoreError(f"another job is writing {output}; wait for it, or stop it with `dpatch cancel`")
-    runner.reach([store.url], writable=True)
-    _hand_over(runner, store, name, verb, partial(_watched, store, name, verb, job))
+    job.runner.reach([output.folder.url, store.url], writable=True)
+    _hand_over(job, store, name, verb, partial(_watched, store, name, verb, work))
 
 
 def job_states(store: Store) -> tuple[bool, list[Status]]:

@@ -1,74 +1,93 @@
-"""Explaining a decision: the members' terms, and the patches and training images behind the largest."""
+"""Explaining a decision: the members' evidence, and the patches and training images behind the strongest."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpatch.data.image_shards import Collection
 from dpatch.data.regions import UsersImage, entries_of, region_of
 from dpatch.data.sources import Source
-from dpatch.errors import InputError, StoreError
-from dpatch.features.boxes import apart, in_pixels, relative_boxes, unturned
+from dpatch.errors import InputError
+from dpatch.features.boxes import apart, in_pixels, unturned
 from dpatch.features.planes import turned
 from dpatch.features.points import patch_places
-from dpatch.heads.terms import Terms, terms_of
-from dpatch.model.model import Member, Model
+from dpatch.heads.scoring import Member
+from dpatch.kernels.shortlist import Neighbours
+from dpatch.model.model import Model
 from dpatch.results import Explanation, Region, Witness
-from dpatch.runtime.runner import Runner
-from dpatch.settings import Settings
+from dpatch.runtime.job import Job
 
 # For each side: patches with their matches, or patches alone.
 _MATCHED, _MARKED = 3, 6
 
 
-def _match(model: Model, member: Member, held: Collection, patch: np.ndarray) -> tuple[Region, int]:
+class _Terms(NamedTuple):
+    """One member's `Evidence` on one image, as arrays with a column for every class number."""
+
+    boxes: np.ndarray
+    shares: np.ndarray
+    bias: np.ndarray
+    whole: np.ndarray  # what is due to no patch
+    scores: np.ndarray
+    matches: Neighbours | None
+    similar: np.ndarray | None
+
+
+def _terms(number: int, image: np.ndarray, members: Sequence[Member]) -> _Terms:
+    member = members[number]
+    evidence = member.head.evidence(member.descriptor.describe(image))
+    scores, zeros = evidence.scores()[0], np.zeros(member.head.classes)
+    shares = evidence.shares() if evidence.shares else np.zeros((0, len(zeros)))
+    return _Terms(
+        evidence.patches.boxes[: len(shares)],
+        shares,
+        zeros + evidence.bias,
+        zeros if evidence.shares else scores - evidence.bias,
+        scores,
+        evidence.matches,
+        evidence.similar() if evidence.similar else None,
+    )
+
+
+def _match(model: Model, member: Member, patch: np.ndarray) -> tuple[Region, int]:
     """The training patch with this id, and the copy that it is in."""
     place = patch_places(patch)
-    entry, copy = next(entries_of(held, place[:1])), int(place[1])
-    shape = turned(entry.picture.values, copy).shape
-    box = relative_boxes(place[None, 2:], shape, Settings.of(member["settings"]))[0]
-    return region_of(entry, model.record["classes"], unturned(box, copy)), copy
+    entry, copy = next(entries_of(model.images, place[:1])), int(place[1])
+    box = member.descriptor.boxes(place[None, 2:], turned(entry.picture.values, copy).shape)[0]
+    return region_of(entry, model.manifest.classes, unturned(box, copy)), copy
 
 
 def _witnesses(
-    model: Model, member: Member, held: Collection | None, terms: Terms, image: Region, ours: int, theirs: int
+    model: Model, member: Member, terms: _Terms, image: Region, ours: int, theirs: int
 ) -> Iterator[Witness]:
     """The patches that speak most for the class number `ours` against `theirs`."""
-    leads = member.get("gain", 1.0) * (terms.shares[:, ours] - terms.shares[:, theirs])
+    leads = member.weight * (terms.shares[:, ours] - terms.shares[:, theirs])
     ties, found = np.zeros(len(leads)), terms.matches
     if found is not None:
         # Of equal votes, that with the closest match comes first.
-        own = np.arange(len(leads)), (found.labels == ours).argmax(axis=1)
-        ties, ids = found.distances[own], found.ids[own]
-    order = np.lexsort((ties, -leads))
+        places = np.arange(len(leads)), (found.labels == ours).argmax(axis=1)
+        ties, ids = found.distances[places], found.ids[places]
+    order, label = np.lexsort((ties, -leads)), model.manifest.classes[ours]
     for row in apart(terms.boxes, order[leads[order] > 0], _MARKED if found is None else _MATCHED):
         patch = replace(image, box=tuple(in_pixels(terms.boxes[row], image.size).tolist()))
-        match, copy = (None, 0) if found is None or held is None else _match(model, member, held, ids[row])
-        yield Witness(
-            model.record["classes"][ours], member["settings"]["rule"], float(leads[row]), patch, match, copy
-        )
+        match, copy = _match(model, member, ids[row]) if found and model.manifest.images else (None, 0)
+        yield Witness(label, member.head.settings.rule, float(leads[row]), patch, match, copy)
 
 
-def _neighbours(
-    model: Model, held: Collection, found: np.ndarray, sides: list[int]
-) -> list[tuple[Region, float]]:
-    rows = found[np.isin(found[:, 1], sides)]
-    regions = {
-        entry.id: region_of(entry, model.record["classes"])
-        for entry in entries_of(held, rows[:, 2].astype(int))
-    }
+def _neighbours(model: Model, similar: np.ndarray, sides: list[int]) -> list[tuple[Region, float]]:
+    rows = similar[np.isin(similar[:, 1], sides)]
+    entries = entries_of(model.images, rows[:, 2].astype(int))
+    regions = {entry.id: region_of(entry, model.manifest.classes) for entry in entries}
     return [(regions[int(image)], float(divergence)) for divergence, _, image in rows]
 
 
-def _explanation(
-    model: Model, held: Collection | None, image: Region, terms: Sequence[Terms], rival: int | None
-) -> Explanation:
+def _explanation(model: Model, image: Region, terms: Sequence[_Terms], rival: int | None) -> Explanation:
     def combined(values: Sequence[np.ndarray]) -> np.ndarray:
-        return model.combined([own[None] for own in values])[0]
+        return model.combined([one[None] for one in values])[0]
 
-    scores = combined([own.shares.sum(axis=0) + own.rest for own in terms])
+    scores = combined([one.scores for one in terms])
     best, second = np.argsort(-scores, kind="stable")[:2].tolist()
     rival = second if rival in (None, best) else rival
     sides = [model.columns[best], model.columns[rival]]
@@ -80,48 +99,44 @@ def _explanation(
         model.classes[rival],
         model.probabilities(scores[None])[0],
         scores,
-        in_pixels(np.concatenate([own.boxes for own in terms]), image.size),
-        np.concatenate([member.get("gain", 1.0) * own.shares[:, model.columns] for member, own in pairs]),
-        bias=combined([own.rest * (own.nearest is None) for own in terms]),
-        whole=combined([own.rest * (own.nearest is not None) for own in terms]),
+        in_pixels(np.concatenate([one.boxes for one in terms]), image.size),
+        np.concatenate([member.weight * one.shares[:, model.columns] for member, one in pairs]),
+        bias=combined([one.bias for one in terms]),
+        whole=combined([one.whole for one in terms]),
         witnesses=[
             witness
-            for member, own in pairs
+            for member, one in pairs
             for side in (sides, sides[::-1])
-            for witness in _witnesses(model, member, held, own, image, *side)
+            for witness in _witnesses(model, member, one, image, *side)
         ],
         neighbours=[
             pair
-            for own in terms
-            if own.nearest is not None and held is not None
-            for pair in _neighbours(model, held, own.nearest, sides)
+            for one in terms
+            if one.similar is not None and model.manifest.images
+            for pair in _neighbours(model, one.similar, sides)
         ],
     )
 
 
 def explain(
-    runner: Runner,
-    model: Model,
-    source: Source,
-    rows: Sequence[int] = (0,),
-    rivals: Sequence[Any] = (None,),
-    workdir: str | None = None,
+    job: Job, model: Model, source: Source, rows: Sequence[int] = (0,), rivals: Sequence[Any] = (None,)
 ) -> list[Explanation]:
     """For a few `rows` of the source. A rival that is None, or is the predicted class, becomes the runner-up."""
-    if not model.members:
-        raise StoreError(f"{model.store} is for search alone; make a classifier with `dpatch fit`")
+    model.require_classifier()
     columns = {str(label): column for column, label in enumerate(model.classes)}
     if unknown := [rival for rival in rivals if rival is not None and str(rival) not in columns]:
         raise InputError(f"the model has no class {unknown[0]!r}; `dpatch info` lists its classes")
-    runner.reach([model.store.url])
-    shown, working = [], []
+    job.runner.reach([model.store.url])
+    shown, tasks, members = [], [], range(len(model.members))
     for row in rows:
         image = UsersImage.of(source, row, model.preparation)
+        working = model.preparation(image.picture)
         shown.append(image.region())
-        working.append(model.preparation(image.picture))
-    terms = zip(*(terms_of(runner, model, member, working, workdir) for member in model.members), strict=True)
-    held = model.collection() if model.record["images"] else None
+        tasks += [partial(_terms, number, working) for number in members]
+    terms = iter(job.runner.map("weigh-patches", tasks, model.members))
     return [
-        _explanation(model, held, region, own, None if rival is None else columns[str(rival)])
-        for region, own, rival in zip(shown, terms, rivals, strict=True)
+        _explanation(
+            model, region, [next(terms) for _ in members], None if rival is None else columns[str(rival)]
+        )
+        for region, rival in zip(shown, rivals, strict=True)
     ]

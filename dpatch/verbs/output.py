@@ -1,10 +1,12 @@
 """A file that the user asked for. It is checked before the work, and appears whole or not at all."""
 
+import contextlib
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from dpatch.errors import InputError
 from dpatch.store.files import Location, Store
@@ -36,11 +38,32 @@ class Output:
     def __str__(self) -> str:
         return self.folder.path(self.name)
 
+    @property
+    def is_stream(self) -> bool:
+        return is_stream(str(self))
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        """A file takes the place of the old one only when it is complete."""
+        folder, name = (
+            self.folder,
+            self.name if self.is_stream else f"{self.name}.{secrets.token_hex(6)}.draft",
+        )
+        try:
+            with folder._reporting(
+                "write", self.name, "free some space or check the permissions, and run again"
+            ):
+                with folder.system.open(folder.path(name), "wb") as file:
+                    yield file
+                if not self.is_stream:
+                    folder.system.mv(folder.path(name), str(self))
+        finally:
+            if not self.is_stream:
+                folder.delete(name)
+
     def write(self, data: bytes) -> None:
-        if is_stream(str(self)):
-            self.folder.write(self.name, data)
-        else:
-            self.folder.replace(self.name, data)
+        with self.opened() as file:
+            file.write(data)
 
 
 def is_stream(path: str) -> bool:

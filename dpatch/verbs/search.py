@@ -2,33 +2,32 @@
 
 import math
 import numbers
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dpatch.ann.lookup import Request, look_up
+from dpatch.ann.index import Request
+from dpatch.ann.lookup import look_up
 from dpatch.data.image_shards import as_image, read_images
 from dpatch.data.regions import UsersImage, entries_of, region_of
 from dpatch.data.sources import Source
-from dpatch.describe.patches import encoder_of
+from dpatch.describe.base import Descriptor
 from dpatch.errors import InputError
 from dpatch.features.alignment import align, template_of
-from dpatch.features.boxes import in_pixels, relative_boxes
-from dpatch.features.planes import planes_of, resized, scaled_shape, working_shape
-from dpatch.features.points import find_points
+from dpatch.features.boxes import in_pixels
+from dpatch.features.planes import resized, scaled_shape, working_shape
 from dpatch.kernels.scores import Queries
 from dpatch.kernels.shortlist import Neighbours
 from dpatch.model.model import Model
+from dpatch.model.searchable import Searchable
 from dpatch.results import Match, Matches
-from dpatch.runtime.runner import Runner
+from dpatch.runtime.job import Job
 from dpatch.settings import Settings
 from dpatch.store.files import Store
 from dpatch.store.segments import Ref
 from dpatch.verbs.matching import Proposal, proposals
-from dpatch.verbs.search_index import Searchable
 
 # Sizes of the query per doubling, and its largest area as a multiple of an indexed image's.
 _STEPS, _LARGEST = 5, 2.0
@@ -41,28 +40,23 @@ _SPARE_PLACES = 40
 
 
 @dataclass(frozen=True)
-class _AtSize:
-    store: Store
-    projection: Ref
-    settings: Settings
-    image: np.ndarray
+class _Proposing:
+    """Asks with the query at one size after the other."""
+
+    descriptor: Descriptor
     count: int
 
-    def load(self) -> tuple[Queries, Any]:
+    def load(self, image: np.ndarray) -> tuple[list[Queries], Any]:
         # The index may hold patches anywhere, so the query offers one at every pixel.
-        dense = replace(
-            self.settings, scales=(), points=("variance",), stride=1, patches=_PATCHES, threshold=1e-5
-        )
-        planes = planes_of(self.image, dense)
-        points = find_points(planes, dense)
-        vectors = encoder_of(self.store, self.projection, dense).vectors(planes, points)
-        return Queries.of(vectors), relative_boxes(points, self.image.shape, dense)
+        dense = {"scales": (), "points": ("variance",), "stride": 1, "patches": _PATCHES, "threshold": 1e-5}
+        patches = self.descriptor.with_settings(**dense, distance="euclidean").describe(image)
+        return [patches.queries()], patches.boxes
 
-    def finish(self, found: Neighbours, context: Any) -> list[Proposal]:
+    def finish(self, found: list[Neighbours], boxes: np.ndarray) -> list[Proposal]:
         # More patches also give more votes by chance.
-        chance = math.sqrt(len(context) + 50)
-        own = proposals(found, context, self.settings, self.count)
-        return [proposal._replace(votes=proposal.votes / chance) for proposal in own]
+        chance = math.sqrt(len(boxes) + 50)
+        proposed = proposals(found[0], boxes, self.descriptor.settings, self.count)
+        return [proposal._replace(votes=proposal.votes / chance) for proposal in proposed]
 
 
 def _judge(
@@ -73,7 +67,7 @@ def _judge(
     for entry in read_images(store, pixels, rows):
         image = as_image(entry.picture)
         similarity, place = max(
-            (align(template, image, own) for own in places[entry.id]), key=lambda own: own[0]
+            (align(template, image, start) for start in places[entry.id]), key=lambda found: found[0]
         )
         judged.append((similarity, entry.id, place / in_pixels(np.ones(4), image.shape)))
     return judged
@@ -125,37 +119,37 @@ class Query:
         return Query(image, box, int(k))
 
 
-def search(runner: Runner, index: Searchable, query: Query, workdir: str | None = None) -> Matches:
+def search(job: Job, index: Searchable, query: Query) -> Matches:
     """Up to k images, each with the place that is most like the query."""
-    model, member, settings = index.model, index.member, Settings.of(index.member["settings"])
-    whole, box, held = query.image, query.box, model.collection()
-    part, k = whole.cut(*box), min(query.k, len(held))
+    model, member, settings = index.model, index.member, index.member.descriptor.settings
+    whole, box, images = query.image, query.box, model.images
+    part, k = whole.cut(*box), min(query.k, len(images))
 
     shrink = settings.patch_size / min(settings.scales or (settings.patch_size,))
     usual = shrink * working_shape(*whole.size, model.settings)[0] / whole.size[0]
-    area = shrink**2 * max(shard["area"] / shard["count"] for shard in held.shards)
+    area = shrink**2 * max(shard["area"] / shard["count"] for shard in images.shards)
     shapes = _shapes(part.size, usual, area, settings)
     pixels = part.scaled(scaled_shape(*part.size, min(3 * shapes[-1][0] / part.size[0], 1)), settings.colour)
 
     count = 2 * k + _SPARE_PLACES
-    lookups = [
-        _AtSize(model.store, member["projection"], settings, resized(pixels, own), count) for own in shapes
-    ]
-    request = Request(min(max(_NEIGHBOURS, k // 4), 64))
-    proposed: Sequence[Sequence[Proposal]] = look_up(
-        runner, "match-patches", model.index(member), lookups, request, workdir
+    searches = [(index.index, Request(min(max(_NEIGHBOURS, k // 4), 64)))]
+    sizes = (resized(pixels, shape) for shape in shapes)
+    proposed = look_up(
+        job, "match-patches", searches, _Proposing(member.descriptor, count), sizes, len(shapes)
     )
     places: dict[int, list[np.ndarray]] = {}
-    for rank, proposal in enumerate(sorted((one for own in proposed for one in own), key=lambda p: -p.votes)):
+    for rank, proposal in enumerate(
+        sorted((one for some in proposed for one in some), key=lambda p: -p.votes)
+    ):
         if rank >= count and len(places) >= 2 * k:
             break
         places.setdefault(proposal.image, []).append(proposal.place)
 
-    located = held.locate(np.searchsorted(held.ids, sorted(places)))
-    tasks = [partial(_judge, model.store, *own, places) for own in located]
-    judged = [one for own in runner.map("align-pixels", tasks, template_of(pixels)) for one in own]
+    located = images.locate(np.searchsorted(images.ids, sorted(places)))
+    tasks = [partial(_judge, model.store, *place, places) for place in located]
+    judged = [one for some in job.runner.map("align-pixels", tasks, template_of(pixels)) for one in some]
     best = sorted(judged, key=lambda one: -one[0])[:k]
     boxes = {image: place for _, image, place in best}
-    regions = {e.id: region_of(e, model.record["classes"], boxes[e.id]) for e in entries_of(held, boxes)}
+    regions = {e.id: region_of(e, model.manifest.classes, boxes[e.id]) for e in entries_of(images, boxes)}
     found = [Match(regions[image], max(score, 0), regions[image].box[2] / box[2]) for score, image, _ in best]
     return Matches(replace(whole.region(), box=box), found)

@@ -48,9 +48,12 @@ def test_a_hidden_vector_is_never_found_and_a_hidden_cell_is_harmless():
 def test_allowing_for_likely_rounding_loses_next_to_nothing_and_is_the_same_in_any_batch(k):
     cells, queries = pack(photo_patches(5000, 0)), Queries.of(photo_patches(3000, 1))
     codes = Codes.of(cells)
-    found = byte_scan(codes, queries, k, sure=False)
+    found = byte_scan(codes, queries, k, worst_rounding=False)
     assert recall(found.distances, scan(cells, queries, k).distances) > 0.998
-    parts = [byte_scan(codes, queries.take(slice(a, a + 7)), k, sure=False).slots for a in range(0, 3000, 7)]
+    parts = [
+        byte_scan(codes, queries.take(slice(a, a + 7)), k, worst_rounding=False).slots
+        for a in range(0, 3000, 7)
+    ]
     assert np.array_equal(np.concatenate(parts), found.slots)
 
 
@@ -59,7 +62,7 @@ def test_a_vector_finds_itself_among_close_rivals_in_finer_cells():
     wide = rng.standard_normal((64, 40)).astype(np.float32)
     rivals = (wide[:, None] + rng.standard_normal((64, 2, 40)) / 1000).reshape(-1, 40)
     cells = pack(np.concatenate([rivals, wide]), sizes=np.array([2] * 64 + [64]))
-    assert not byte_scan(Codes.of(cells), Queries.of(wide), 1, sure=False).distances.any()
+    assert not byte_scan(Codes.of(cells), Queries.of(wide), 1, worst_rounding=False).distances.any()
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 8), (2, 1, 300)])

@@ -7,21 +7,31 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from dpatch.ann.build import build_tier, row_bytes
-from dpatch.ann.lookup import TASK_BYTES, Index, Request, look_up
+from dpatch.ann.build import Space, build_tier, row_bytes
+from dpatch.ann.index import Index, Request
+from dpatch.ann.lookup import TASK_BYTES, look_up
+from dpatch.ann.tiers import Tier
 from dpatch.ann.vectors import ArrayVectors, centred, finite_vectors
+from dpatch.data.batches import cut
+from dpatch.data.manifest import Manifest
 from dpatch.data.sources import plain_labels
 from dpatch.errors import InputError
 from dpatch.kernels.blocks import GROUP, LABEL, numbered
 from dpatch.kernels.scores import Queries
 from dpatch.kernels.shortlist import Neighbours
-from dpatch.runtime.jobs import writing
-from dpatch.runtime.runner import Runner
+from dpatch.runtime.job import Job
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
-from dpatch.store.manifest import Manifest
+from dpatch.store.records import as_plain, as_typed
 
 MOST_DIMENSIONS = 16_384
+
+
+class IndexManifest(Manifest, frozen=True, kw_only=True):
+    options: dict[str, Any]
+    classes: list[Any] | None
+    centre: list[float]  # taken from all vectors
+    tiers: list[Tier]
 
 
 def _matrix(values: Any, what: str) -> Any:
@@ -51,8 +61,8 @@ def _numbers(values: Any, count: int, what: str) -> tuple[list[Any], np.ndarray]
 
 
 def build_index(
-    runner: Runner, vectors: Any, store: Store, labels: Any, groups: Any, settings: Settings, overwrite: bool
-) -> Manifest:
+    job: Job, vectors: Any, store: Store, labels: Any, groups: Any, settings: Settings, overwrite: bool
+) -> IndexManifest:
     vectors = _matrix(vectors, "vectors")
     count, dimensions = vectors.shape
     if not count:
@@ -77,9 +87,9 @@ def build_index(
             )
     options = {name: getattr(settings, name) for name in ("index", "recall", "shard_size", "seed")}
     key = digest("index", content.hexdigest(), dimensions, classes, options)
-    with writing(store, "index", "build", runner, key, overwrite) as writer:
-        if writer.manifest and writer.manifest["key"] == key and not overwrite:
-            return writer.manifest
+    with job.writing(store, "index", "build", key, overwrite) as (job, writer):
+        if writer.manifest and not overwrite:
+            return as_typed(writer.manifest, IndexManifest)
         sample = finite_vectors(vectors[:: math.ceil(count / 4096)], "vectors")
         # An offset that is no larger than the spread does no harm, and leaving it keeps every value exact.
         middle = np.median(sample, axis=0)
@@ -89,45 +99,38 @@ def build_index(
         parts = [
             ArrayVectors(vectors[a : a + step], tags[a : a + step], centre) for a in range(0, count, step)
         ]
-        tier = build_tier(writer.journal, key, parts, dimensions, settings, ks=(1, 10))
-        record = {
-            "key": key,
-            "generation": 1,
-            "options": options,
-            "classes": classes,
-            "centre": centre.tolist(),
-            "tiers": [tier],
-        }
-        writer.commit(record)
-        return record
+        tier = build_tier(job, key, parts, Space(dimensions), settings, ks=(1, 10))
+        manifest = IndexManifest(
+            key=key, options=options, classes=classes, centre=centre.tolist(), tiers=[tier]
+        )
+        writer.commit(as_plain(manifest))
+        return manifest
 
 
 @dataclass(frozen=True)
-class _Rows:
-    values: Any
+class _Asking:
     centre: np.ndarray
 
-    def load(self) -> tuple[Queries, None]:
-        return Queries.of(centred(self.values, self.centre, "queries")), None
+    def load(self, values: Any) -> tuple[list[Queries], None]:
+        return [Queries.of(centred(values, self.centre, "queries"))], None
 
-    def finish(self, found: Neighbours, context: None) -> Neighbours:
-        return found
+    def finish(self, found: list[Neighbours], context: None) -> Neighbours:
+        return found[0]
 
 
-def search_index(
-    runner: Runner, store: Store, record: Manifest, queries: Any, request: Request, workdir: str | None
+def search_vectors(
+    job: Job, store: Store, manifest: IndexManifest, queries: Any, request: Request
 ) -> Neighbours:
-    queries, centre = _matrix(queries, "queries"), np.array(record["centre"], np.float32)
+    queries, centre = _matrix(queries, "queries"), np.array(manifest.centre, np.float32)
     if queries.shape[1] != len(centre):
         raise InputError(
             f"the queries have {queries.shape[1]} dimensions and the index {len(centre)}; make them match"
         )
     if not len(queries):
         return Neighbours.empty(0, request.k)
-    runner.reach([store.url])
+    job.runner.reach([store.url])
     most = max(TASK_BYTES // (row_bytes(len(centre)) + 16 * request.k), 1)
-    batches = math.ceil(len(queries) / most / runner.threads) * runner.threads
-    step = max(math.ceil(len(queries) / batches), min(1024, most))
-    lookups = [_Rows(queries[start : start + step], centre) for start in range(0, len(queries), step)]
-    found = look_up(runner, "search-shards", Index(store, record["tiers"]), lookups, request, workdir)
+    spans = cut(len(queries), most, min(job.runner.threads, math.ceil(len(queries) / 1024)))
+    searches, batches = [(Index(store, manifest.tiers), request)], (queries[a:b] for a, b in spans)
+    found = list(look_up(job, "search-shards", searches, _Asking(centre), batches, len(spans)))
     return found[0] if len(found) == 1 else Neighbours(*map(np.concatenate, zip(*found, strict=True)))

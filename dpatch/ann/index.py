@@ -1,0 +1,160 @@
+"""Searching a stored index within one process."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from dpatch.ann.tiers import ShardRecord, Tier
+from dpatch.cells.graph import DEGREE
+from dpatch.cells.layout import is_coded
+from dpatch.cells.router import Router
+from dpatch.cells.shard import Search, Shard
+from dpatch.kernels.blocks import GROUP, ID
+from dpatch.kernels.scores import Probes, Queries
+from dpatch.kernels.shortlist import Neighbours
+from dpatch.kernels.simd import OCTET
+from dpatch.runtime.cache import CACHE, key_of, opened
+from dpatch.store.files import Store
+from dpatch.store.segments import Segment
+
+
+def resident_bytes(count: float, dimensions: int, graph: bool) -> int:
+    """What a loaded shard of `count` vectors takes at most, with its vacant slots."""
+    in_floats = 4 * dimensions + 4 + graph * 4 * dimensions
+    in_bytes = 4 * (dimensions + -dimensions % OCTET) + dimensions + 11
+    return int(1.07 * count * (max(in_floats, in_bytes * is_coded(dimensions, 0)) + 24 + graph * 4 * DEGREE))
+
+
+def _nothing() -> np.ndarray:
+    return np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Request:
+    k: int
+    per_class: bool = False
+    breadth: int = 1  # probe as if for this many neighbours
+    exact: bool = False
+
+
+@dataclass(frozen=True)
+class Index:
+    store: Store
+    tiers: Sequence[Tier]
+    removed: np.ndarray = field(default_factory=_nothing)  # groups
+    # Some groups, rising, and the fold of each. A query from one of them matches no group of its fold.
+    folded: np.ndarray = field(default_factory=_nothing)
+    folds: np.ndarray = field(default_factory=_nothing)
+
+    @cached_property
+    def shards(self) -> list[tuple[Tier, ShardRecord]]:
+        return [(tier, shard) for tier in self.tiers for shard in tier.shards]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(resident_bytes(tier.count, tier.dimensions, tier.has_graph) for tier in self.tiers)
+
+    def is_routed(self, request: Request) -> bool:
+        return not request.exact and any(tier.tuning for tier in self.tiers)
+
+    def router(self, tier: Tier) -> Router:
+        assert (ref := tier.router)
+
+        def load() -> Router:
+            stored = Segment(self.store, ref).load()
+            cuts = np.cumsum([shard.cells for shard in tier.shards])[:-1]
+            return Router(
+                stored["regions"], np.split(stored["centres"], cuts), np.split(stored["homes"], cuts)
+            )
+
+        return CACHE.get(("router", *key_of(self.store, ref)), load)
+
+    def shard(self, tier: Tier, record: ShardRecord, queries: Queries) -> Shard:
+        """In the form that answers such queries fastest."""
+        coded = tier.router is not None and is_coded(tier.dimensions, queries.rows.shape[1] - 1)
+
+        def load() -> Shard:
+            segment = opened(self.store, record.rows)
+            sources = {"vectors": segment, "tags": segment}
+            if record.graph:
+                sources["graph"] = opened(self.store, record.graph)
+
+            def fetch(ranges: list[tuple[int, int]]) -> Iterator[dict[str, np.ndarray]]:
+                arrays = zip(*(one.ranges(name, ranges) for name, one in sources.items()), strict=True)
+                return (dict(zip(sources, parts, strict=True)) for parts in arrays)
+
+            return Shard(
+                segment["starts"], tier.dimensions, fetch, self._retag, has_graph=tier.has_graph, coded=coded
+            )
+
+        return CACHE.get(("shard", *key_of(self.store, record.rows), self._view, coded), load)
+
+    @cached_property
+    def _view(self) -> tuple[bytes, ...]:
+        return self.removed.tobytes(), self.folded.tobytes(), self.folds.tobytes()
+
+    @cached_property
+    def _merged(self) -> np.ndarray:
+        """By group: the first group of its fold, or itself."""
+        merged = np.arange(self.folded[-1] + 1)
+        _, firsts, folds = np.unique(self.folds, return_index=True, return_inverse=True)
+        merged[self.folded] = self.folded[firsts][folds]
+        return merged
+
+    def _as_merged(self, groups: np.ndarray) -> np.ndarray:
+        if not len(self.folded):
+            return groups
+        return np.where(
+            (groups >= 0) & (groups < len(self._merged)), self._merged.take(groups, mode="clip"), groups
+        )
+
+    def _retag(self, tags: np.ndarray) -> None:
+        if len(self.removed):
+            tags[np.isin(tags[:, GROUP], self.removed), ID] = -1
+        tags[:, GROUP] = self._as_merged(tags[:, GROUP])
+
+    def visits(self, queries: Queries, request: Request) -> Iterator[tuple[np.ndarray, Probes | None]]:
+        """For each shard in turn: the queries that go there, and their cells, or None for all cells."""
+        for tier in self.tiers:
+            if request.exact or not tier.tuning:
+                yield from [(np.arange(len(queries.rows)), None)] * len(tier.shards)
+            else:
+                routed = self.router(tier).route(queries, tier.tuning.effort(request.breadth))
+                yield from map(routed.to, range(len(tier.shards)))
+
+    def scan(
+        self, number: int, queries: Queries, probes: Probes | None, how: Search
+    ) -> tuple[Neighbours, int]:
+        """The hits in one of the `shards`, and the work that they took."""
+        queries = queries._replace(skip=self._as_merged(queries.skip))
+        return self.shard(*self.shards[number], queries).search(queries, probes, how)
+
+    def search_shard(
+        self, number: int, queries: Queries, probes: Probes | None, request: Request
+    ) -> Neighbours:
+        how = Search(request.k, request.per_class)
+        if tuning := self.shards[number][0].tuning:
+            how = how._replace(width=tuning.width, worst_rounding=tuning.worst_rounding)
+        return self.scan(number, queries, probes, how)[0]
+
+    def search(self, queries: Queries, request: Request) -> Neighbours:
+        """One shard after the other."""
+        found = Neighbours.empty(len(queries.rows), request.k)
+        for number, (rows, probes) in enumerate(self.visits(queries, request)):
+            if len(rows):
+                visitors = queries if probes is None else queries.take(rows)
+                found.merge(rows, self.search_shard(number, visitors, probes, request), request.per_class)
+        return self.completed(queries, found, request)
+
+    def short(self, found: Neighbours, request: Request) -> np.ndarray:
+        """The rare queries whose cells held too few vectors."""
+        return np.flatnonzero((found.ids[:, 0 if request.per_class else -1] < 0) & self.is_routed(request))
+
+    def completed(self, queries: Queries, found: Neighbours, request: Request) -> Neighbours:
+        if len(short := self.short(found, request)):
+            again = self.search(queries.take(short), Request(request.k, request.per_class, exact=True))
+            for ours, theirs in zip(found, again, strict=True):
+                ours[short] = theirs
+        return found

@@ -1,0 +1,70 @@
+"""Some of the images of one source or several, as a source."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dpatch.data.sources import Decoded, Part, Source, open_source
+from dpatch.errors import InputError
+
+
+@dataclass(frozen=True)
+class _Parts:
+    parts: list[Part]
+
+    def pictures(self, frames: str) -> Iterator[Decoded]:
+        return itertools.chain.from_iterable(part.pictures(frames) for part in self.parts)
+
+
+@dataclass
+class _Selection(Source):
+    sources: Sequence[Source]
+    picks: np.ndarray  # (images, 2): the source, and the row in it
+
+    def part(self, rows: np.ndarray) -> Part:
+        picks = self.picks[rows]
+        runs = np.split(picks, np.flatnonzero(np.diff(picks[:, 0])) + 1)
+        return _Parts([self.sources[run[0, 0]].part(run[:, 1]) for run in runs if len(run)])
+
+    def _content(self) -> Any:
+        return [source.key for source in self.sources]
+
+    def places(self) -> list[str]:
+        places = [place for source in self.sources for place in source.places()]
+        return places[:1] + places[1:][-1:]
+
+
+def _selection(sources: Sequence[Source], picks: Sequence[tuple[int, int]]) -> Source:
+    return _Selection(
+        [sources[number].paths[row] for number, row in picks],
+        [labels[row] if (labels := sources[number].labels) else "" for number, row in picks],
+        sources[0].root,
+        sources,
+        np.array(picks, np.int64).reshape(-1, 2),
+        options=sources[0].options,
+        failures=[failure for source in sources for failure in source.failures],
+    )
+
+
+def selected(source: Source, rows: Sequence[int]) -> Source:
+    return source if len(rows) == len(source) else _selection([source], [(0, row) for row in rows])
+
+
+def open_sources(paths: Sequence[str], label: str | None = None, *, need_labels: bool = False) -> Source:
+    """The images at all these paths, each once. A `label` takes the place of any that they have."""
+    if label is not None and not label.strip():
+        raise InputError("the label is empty; give a class's name")
+    sources = [open_source(path, need_labels=need_labels and label is None) for path in paths]
+    if label is not None:
+        sources = [replace(source, labels=[label.strip()] * len(source)) for source in sources]
+    if len(sources) == 1:
+        return sources[0]
+    first: dict[str, tuple[Any, int, int]] = {}
+    for number, source in enumerate(sources):
+        for row, (path, given) in enumerate(zip(source.paths, source.labels or (), strict=True)):
+            if (earlier := first.setdefault(path, (given, number, row))[0]) != given:
+                raise InputError(f"{path} is labelled both {earlier!r} and {given!r}; keep one")
+    return _selection(sources, [(number, row) for _, number, row in first.values()])

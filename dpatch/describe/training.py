@@ -1,0 +1,157 @@
+"""The patches of the training images, in parts that tasks compute where they need them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dpatch.ann.vectors import random_rows
+from dpatch.data.folds import Folds
+from dpatch.data.image_shards import Collection, as_image, read_images
+from dpatch.describe.base import Descriptor, PatchSet
+from dpatch.features.planes import COPIES, turned
+from dpatch.features.points import patch_ids
+from dpatch.kernels.blocks import GROUP, ID, LABEL
+from dpatch.kernels.scores import Queries
+from dpatch.runtime.job import Job
+from dpatch.settings import Settings
+from dpatch.store.files import digest
+from dpatch.store.records import Record, as_plain
+from dpatch.store.segments import Ref, Segment, write_segment
+
+# A sample takes about this many patches at least from an image that it opens, and so opens fewer.
+_WORTH_OPENING = 4
+
+
+class View(NamedTuple):
+    """One copy of one training image, with its points."""
+
+    id: int
+    label: int
+    copy: int
+    image: np.ndarray
+    points: np.ndarray
+
+
+class Points(Record, frozen=True):
+    """Where the patches of some images of one shard lie."""
+
+    pixels: Ref
+    points: Ref
+    total: int
+
+
+def _find_points(pixels: Ref, rows: np.ndarray, descriptor: Descriptor) -> Points:
+    found, ids = [], []
+    for entry in read_images(descriptor.store, pixels, rows):
+        ids.append(entry.id)
+        for copy in range(COPIES[descriptor.settings.augment]):
+            found.append(descriptor.points(turned(as_image(entry.picture), copy)))
+    offsets = np.append(0, np.cumsum([len(points) for points in found]))
+    arrays = {"points": np.concatenate(found), "offsets": offsets, "rows": rows, "first_id": np.array(ids[0])}
+    return Points(
+        pixels=pixels, points=write_segment(descriptor.store, "points", arrays), total=int(offsets[-1])
+    )
+
+
+@dataclass(frozen=True)
+class PatchPart:
+    """One task's share of the patches, or a random `share` of that. It serves the index as `Vectors`."""
+
+    descriptor: Descriptor
+    found: Points
+    share: float = 1.0
+    seed: int = 0
+
+    @property
+    def count(self) -> int:
+        return round(self.found.total * self.share)
+
+    def thinned(self, share: float, seed: int) -> "PatchPart":
+        return replace(self, share=min(share, 1), seed=seed)
+
+    def views(self) -> Iterator[View]:
+        store, copies = self.descriptor.store, COPIES[self.descriptor.settings.augment]
+        stored = Segment(store, self.found.points).load()
+        offsets, rng = stored["offsets"], np.random.default_rng([self.seed, int(stored["first_id"])])
+        # Each view is opened by chance, and then gives that much more of its points.
+        per_view = self.share * self.found.total / (len(offsets) - 1)
+        opening = min(per_view / _WORTH_OPENING, 1) if self.share < 1 else 1
+        chosen = np.zeros(len(offsets) - 1, np.bool_)
+        chosen[random_rows(len(chosen), opening, rng)] = True
+        rows = np.flatnonzero(chosen.reshape(-1, copies).any(axis=1))
+        for row, entry in zip(rows, read_images(store, self.found.pixels, stored["rows"][rows]), strict=True):
+            for copy in np.flatnonzero(chosen[row * copies : (row + 1) * copies]).tolist():
+                points = stored["points"][offsets[row * copies + copy] : offsets[row * copies + copy + 1]]
+                if self.share < 1:
+                    points = points[random_rows(len(points), self.share / opening, rng)]
+                if len(points):
+                    yield View(entry.id, entry.label, copy, turned(as_image(entry.picture), copy), points)
+
+    def load(self) -> tuple[np.ndarray, np.ndarray]:
+        """The vectors (n, D), and their tags (n, 3): each one's id, class and image."""
+        vectors, tags = [self.descriptor.blank().vectors], [np.zeros((0, 3), np.int64)]
+        for view in self.views():
+            vectors.append(self.descriptor.vectors(view.image, view.points))
+            tags.append(np.empty((len(view.points), 3), np.int64))
+            tags[-1][:, ID] = patch_ids(view.id, view.copy, view.points)
+            tags[-1][:, LABEL], tags[-1][:, GROUP] = max(view.label, 0), view.id
+        return np.concatenate(vectors), np.concatenate(tags)
+
+    def queries(self) -> Queries:
+        described = (self.descriptor.describe(view.image, view.id, view.points) for view in self.views())
+        return PatchSet.joined([self.descriptor.blank(), *described]).queries()
+
+
+@dataclass(frozen=True)
+class TrainingPatches:
+    """All that a descriptor or a head learns from. Nothing is computed before it is asked for."""
+
+    job: Job
+    descriptor: Descriptor
+    images: Collection
+    classes: int  # class numbers, of which some may have no image
+
+    @property
+    def settings(self) -> Settings:
+        return self.descriptor.settings
+
+    @property
+    def class_sizes(self) -> np.ndarray:
+        return self.images.class_sizes(self.classes)
+
+    @cached_property
+    def folds(self) -> Folds:
+        return Folds.of(self.images, self.classes, self.settings.seed)
+
+    @cached_property
+    def key(self) -> str:
+        """Stands for the vectors and their tags."""
+        recipe = self.settings.of_stages("projection"), self.settings.seed
+        return digest(self._points_key, recipe, as_plain(self.descriptor.state))
+
+    @property
+    def _points_key(self) -> str:
+        return digest(self.images.key, self.settings.of_stages("points"))
+
+    @cached_property
+    def parts(self) -> list[PatchPart]:
+        tasks = [partial(_find_points, *place) for place in self.images.locate(np.arange(len(self.images)))]
+        found = self.job.journal.map("find-points", self._points_key, tasks, self.descriptor, into=Points)
+        return [PatchPart(self.descriptor, points) for points in found]
+
+    @property
+    def total(self) -> int:
+        return sum(part.count for part in self.parts)
+
+    @property
+    def per_image(self) -> float:
+        return self.total / len(self.images) / COPIES[self.settings.augment]
+
+    def learned(self) -> "TrainingPatches":
+        """The same, once the descriptor has learned from them."""
+        learn = partial(self.descriptor.learn, self)
+        state = self.job.journal.once("learn-descriptor", self.key, learn, into=self.descriptor.State)
+        return replace(self, descriptor=replace(self.descriptor, state=state))

@@ -1,0 +1,200 @@
+"""Training the linear rules. Workers compute statistics of their histograms, and the coordinator sums them."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dpatch.data.folds import NO_FOLDS, Folds
+from dpatch.heads.histograms.shards import HistogramShard, read_rows, readings
+from dpatch.rules import loglinear, solvers
+from dpatch.rules.linear import ClassSums, LinearRule, class_weights, gaussian, naive_bayes
+from dpatch.runtime.journal import Journal
+from dpatch.runtime.runner import bundles
+from dpatch.settings import Settings
+from dpatch.store.files import Store, digest
+from dpatch.store.records import Record
+from dpatch.store.segments import Ref, Segment, write_segment
+
+# The share of the objective that may be left to gain: in the model, and while the prior is chosen.
+TOLERANCE, _ROUGH_TOLERANCE = 2e-5, 3e-3
+
+_PRIOR_VARIANCES = [10 ** (step / 2) for step in range(2, 14)]
+_USUAL_PRIOR_VARIANCE = 1e4
+_MOST_TASKS = 256
+
+
+@dataclass(frozen=True)
+class _Share:
+    """The histograms of one task."""
+
+    store: Store
+    readings: list[list[HistogramShard]]
+    class_weights: np.ndarray
+    folds: Folds
+
+    def __call__(self, statistic: Callable[..., Any], *shared: Any) -> Any:
+        return functools.reduce(
+            operator.add, (statistic(self._batch(group), *shared) for group in self.readings)
+        )
+
+    def _batch(self, shards: list[HistogramShard]) -> loglinear.Batch:
+        rows = read_rows(self.store, shards)
+        weights = self.class_weights[rows.labels]
+        return loglinear.Batch(rows.histograms, rows.labels, weights, self.folds.of_images(rows.images))
+
+
+def _class_sums(classes: int, fold: int | None, batch: loglinear.Batch) -> ClassSums:
+    kept = np.flatnonzero(batch.folds != fold)
+    return ClassSums.of(batch.histograms[kept], batch.labels[kept], classes)
+
+
+def _held_out_loss(batch: loglinear.Batch, weights: np.ndarray) -> float:
+    total = 0.0
+    for model in range(weights.shape[1]):
+        rows = np.flatnonzero(batch.folds == model)
+        logs = loglinear.log_softmax(batch.histograms[rows] @ weights[:, model])
+        total -= float(batch.weights[rows] @ logs[np.arange(len(rows)), batch.labels[rows]])
+    return total
+
+
+class Fitted(Record, frozen=True):
+    rule: Ref  # `bias` and `weights`
+    # Of `loglinear`.
+    prior_variance: float | None = None
+    passes: int | None = None
+    converged: bool | None = None
+
+
+class FoldRules(Record, frozen=True):
+    rules: list[Ref]  # each without one fold
+    prior_variance: float | None = None
+    loss: float = 0.0
+
+
+class LinearTrainer:
+    def __init__(
+        self, journal: Journal, shards: Sequence[HistogramShard], sizes: np.ndarray, settings: Settings
+    ) -> None:
+        """`sizes` counts the images of each class."""
+        self._journal, self._settings, self._classes = journal, settings, len(sizes)
+        self._key = digest([shard.rows for shard in shards], sizes.tolist(), settings.of_stages("rule"))
+        # The copies of an image share its weight, so that the prior means the same with and without them.
+        rows = sum(shard.count for shard in shards)
+        self._class_weights = class_weights(sizes, settings.priors) * sizes.sum() / rows
+        groups = readings(shards, len(sizes))
+        self._groups = bundles(groups, [1] * len(groups), math.ceil(len(groups) / _MOST_TASKS))
+
+    def _sum(self, stage: str, statistic: Callable[..., Any], folds: Folds, shared: Any = None) -> Any:
+        store, weights = self._journal.store, self._class_weights
+        tasks = [partial(_Share(store, group, weights, folds), statistic) for group in self._groups]
+        return self._journal.runner.reduce(stage, tasks, shared, quiet=True)
+
+    def _write(self, rules: Sequence[LinearRule]) -> list[Ref]:
+        return [write_segment(self._journal.store, "linear", rule._asdict()) for rule in rules]
+
+    def _generative(self, folds: Folds, fold: int | None) -> LinearRule:
+        estimate = naive_bayes if self._settings.rule == "naive-bayes" else gaussian
+        return estimate(
+            self._sum("sum-classes", partial(_class_sums, self._classes, fold), folds), self._settings.priors
+        )
+
+    def _rules(self, weights: np.ndarray) -> list[LinearRule]:
+        return [LinearRule(np.zeros(self._classes), weights[:, model]) for model in range(weights.shape[1])]
+
+    @functools.cached_property
+    def _survey(self) -> loglinear.Survey:
+        return self._sum("survey-histograms", loglinear.Survey.of, NO_FOLDS)
+
+    def _solve(
+        self, stage: str, start: np.ndarray, variance: float, folds: Folds, solver: str, tolerance: float
+    ) -> solvers.State:
+        stepper: solvers.Gis | solvers.Lbfgs
+        if solver == "gis":
+            counted = partial(loglinear.observed, models=start.shape[1], classes=self._classes)
+            stepper = solvers.Gis(self._sum(stage, counted, folds), self._survey, variance, tolerance)
+            start = start.astype(np.float64)
+        else:
+            stepper = solvers.Lbfgs(self._survey, variance, tolerance)
+        checkpoint = self._journal.checkpoint(stage, digest(self._key, variance, folds.key))
+        state = checkpoint.load() or solvers.initial(start)
+        while not state["converged"] and state["passes"] < self._settings.max_passes:
+            self._journal.runner.progress(stage, int(state["passes"]), 0)
+            state = stepper.step(state, self._sum(stage, loglinear.expectations, folds, state["trial"]))
+            checkpoint.save(state)
+        self._journal.runner.progress(stage, int(state["passes"]), int(state["passes"]))
+        return state
+
+    def _load(self, rules: Sequence[Ref]) -> np.ndarray:
+        return np.stack([Segment(self._journal.store, rule)["weights"] for rule in rules], axis=1)
+
+    def without_each(self, folds: Folds) -> FoldRules:
+        """For `loglinear` with the prior's variance, which is chosen unless it is set."""
+        key = digest(self._key, folds.key)
+
+        def generative() -> FoldRules:
+            return FoldRules(
+                rules=self._write([self._generative(folds, fold) for fold in range(folds.count)])
+            )
+
+        def attempt(variance: float, before: FoldRules | None) -> FoldRules:
+            shape = (self._settings.bins, folds.count, self._classes)
+            start = self._load(before.rules) if before else np.zeros(shape, np.float32)
+            weights = self._solve("choose-prior", start, variance, folds, "lbfgs", _ROUGH_TOLERANCE)[
+                "weights"
+            ]
+            loss = self._sum("choose-prior", _held_out_loss, folds, weights) / len(folds.ids)
+            return FoldRules(rules=self._write(self._rules(weights)), prior_variance=variance, loss=loss)
+
+        def tried(variance: float, before: FoldRules | None) -> FoldRules:
+            work = partial(attempt, variance, before)
+            return self._journal.once("choose-prior", digest(key, variance), work, into=FoldRules)
+
+        if self._settings.rule != "loglinear":
+            return self._journal.once("fit-folds", key, generative, into=FoldRules)
+        # From a strong prior to ever weaker ones, each starting where the last ended, while that pays.
+        first, *weaker = (
+            [self._settings.prior_variance] if self._settings.prior_variance else _PRIOR_VARIANCES
+        )
+        best = tried(first, None)
+        for variance in weaker:
+            following = tried(variance, best)
+            if following.loss > best.loss - (0.002 if variance > 1e3 else -1e-9):
+                return min(best, following, key=lambda one: one.loss)
+            best = following
+        return best
+
+    def train(self, folds: Folds, earlier: Ref | None = None) -> Fitted:
+        """The rule on all histograms. `folds` serve only to choose the prior.
+
+        `loglinear` starts from an `earlier` rule, which may know fewer classes.
+        """
+        settings = self._settings
+
+        def generative() -> Fitted:
+            return Fitted(rule=self._write([self._generative(NO_FOLDS, None)])[0])
+
+        def discriminative() -> Fitted:
+            # Starting from zero, the same histograms give the same weights, however the prior was found.
+            start, variance = np.zeros((settings.bins, 1, self._classes), np.float32), settings.prior_variance
+            if not variance and folds.count:
+                variance = self.without_each(folds).prior_variance
+            elif earlier:
+                weights = self._load([earlier])
+                start[:, :, : weights.shape[2]] = weights
+            variance = variance or _USUAL_PRIOR_VARIANCE
+            state = self._solve("train-loglinear", start, variance, NO_FOLDS, settings.solver, TOLERANCE)
+            return Fitted(
+                rule=self._write(self._rules(state["weights"]))[0],
+                prior_variance=variance,
+                passes=int(state["passes"]),
+                converged=bool(state["converged"]),
+            )
+
+        work = discriminative if settings.rule == "loglinear" else generative
+        return self._journal.once("train-rule", digest(self._key, folds.key, earlier), work, into=Fitted)

@@ -1,0 +1,149 @@
+"""What the histogram rules share: a codebook, and the training images' histograms under it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from dpatch.ann.codebook import learn_codebook
+from dpatch.clustering import lbg
+from dpatch.describe.base import Descriptor, Need, PatchSet
+from dpatch.describe.training import PatchPart, TrainingPatches
+from dpatch.features.histograms import Quantiser
+from dpatch.heads.base import Cost, Head, Shape
+from dpatch.heads.histograms.shards import MOST_ENTRIES, HistogramShard, Rows, rewritten, write_rows
+from dpatch.runtime.cache import CACHE, arrays_of, key_of
+from dpatch.runtime.runner import bundles
+from dpatch.store.files import digest
+from dpatch.store.records import Record
+from dpatch.store.segments import Ref
+
+# Bounds on one scoring task.
+_TASK_PATCHES, TASK_VALUES = 160_000, 2**21
+
+Entries = tuple[np.ndarray, np.ndarray]  # of one histogram: the values that are not 0, and their bins
+
+
+def _entries(histogram: np.ndarray) -> Entries:
+    bins = np.flatnonzero(histogram != 0)
+    return histogram[bins], bins.astype(np.int32)
+
+
+def _stacked(rows: Sequence[Entries], bins: int) -> sparse.csr_array:
+    values, columns = map(np.concatenate, zip(*rows, strict=True))
+    starts = np.cumsum([0, *(len(row) for row, _ in rows)], dtype=np.int32)
+    return sparse.csr_array((values, columns, starts), (len(rows), bins))
+
+
+class Counted(Record, frozen=True, kw_only=True):
+    codebook: Ref
+    histograms: list[HistogramShard] = []
+
+
+@dataclass(frozen=True)
+class HistogramHead(Head):
+    stages = ("histograms", "rule")
+
+    @classmethod
+    def counted(cls, training: TrainingPatches) -> Self:
+        """With the codebook and the histograms, but no rule yet."""
+        settings = training.settings
+        # Soft assignment blurs the codebook, which therefore need not be as fine.
+        effort = lbg.QUICK if settings.assignment == "soft" else lbg.THOROUGH
+        shape = (settings.clusters, training.descriptor.dimensions)
+        codebook = learn_codebook(
+            training.job.journal,
+            "learn-codebook",
+            training.key,
+            training.parts,
+            shape,
+            settings.seed,
+            effort=effort,
+        )
+        return cls.of(training, cls.State(codebook=codebook))._with_histograms_of(training)  # type: ignore[call-arg]
+
+    def quantiser(self) -> Quantiser:
+        centres = arrays_of(self.store, self.state.codebook)["centres"]
+        recipe = digest(self.settings.of_stages("histograms"))
+        key = ("quantiser", *key_of(self.store, self.state.codebook), recipe)
+        return CACHE.get(key, partial(Quantiser, centres, self.settings), lambda _: 3 * centres.nbytes)
+
+    def histograms(self, patches: PatchSet) -> sparse.csr_array:
+        """(samples, bins)."""
+        quantiser = self.quantiser()
+        rows = (
+            quantiser.histogram(patches.vectors[span], patches.positions[span]) for span in patches.spans()
+        )
+        return _stacked([_entries(row) for row in rows], self.settings.bins)
+
+    def _count(self, part: PatchPart) -> list[HistogramShard]:
+        quantiser, shards = self.quantiser(), []
+        rows, owners, entries = list[Entries](), list[tuple[int, int]](), 0
+
+        def flush() -> None:
+            images, labels = np.array(owners).T
+            shards.append(write_rows(self.store, Rows(_stacked(rows, self.settings.bins), images, labels)))
+            del owners[:], rows[:]
+
+        for view in part.views():
+            patches = part.descriptor.describe(view.image, view.id, view.points)
+            rows.append(_entries(quantiser.histogram(patches.vectors, patches.positions)))
+            owners.append((view.id, view.label))
+            entries += len(rows[-1][0])
+            if entries > MOST_ENTRIES // 2:
+                flush()
+                entries = 0
+        if rows:
+            flush()
+        return shards
+
+    def _with_histograms_of(self, training: TrainingPatches) -> Self:
+        key = digest(training.key, self.state.codebook, self.settings.of_stages("histograms"))
+        tasks = [partial(self._holding([])._count, part) for part in training.parts]
+        made = training.job.journal.map("count-clusters", key, tasks, into=list[HistogramShard])
+        return self._holding([*self.state.histograms, *(shard for shards in made for shard in shards)])
+
+    def _holding(self, histograms: list[HistogramShard]) -> Self:
+        return replace(self, state=self.state.but(histograms=histograms))
+
+    def _rewritten(self, training: TrainingPatches, groups: Sequence[Sequence[HistogramShard]]) -> Self:
+        removed = training.images.removed
+        key = digest([[shard.rows for shard in group] for group in groups], removed.tolist())
+        tasks = [partial(rewritten, self.store, group) for group in groups]
+        kept = training.job.journal.map("rewrite-histograms", key, tasks, removed, into=list[HistogramShard])
+        return self._holding([shard for shards in kept for shard in shards])
+
+    def added(self, new: TrainingPatches, every: TrainingPatches) -> Self:
+        return self._with_histograms_of(new)
+
+    def removed(self, rest: TrainingPatches) -> Self:
+        return self._rewritten(rest, [[shard] for shard in self.state.histograms])
+
+    def compacted(self, every: TrainingPatches) -> Self:
+        shards = self.state.histograms
+        return self._rewritten(every, bundles(shards, [shard.entries for shard in shards], MOST_ENTRIES // 2))
+
+    def batch_size(self, descriptor: Descriptor, patches: float) -> float:
+        bins = self.settings.bins
+        entries = bins if self.settings.assignment == "soft" else min(bins, 4 * patches)
+        return min(_TASK_PATCHES / patches, TASK_VALUES / max(entries, 5 * self.classes))
+
+    def facts(self) -> dict[str, Any]:
+        return {"clusters": self.settings.clusters}
+
+    @classmethod
+    def cost(cls, shape: Shape, descriptor: Descriptor) -> Cost:
+        settings = descriptor.settings
+        used: float = settings.bins
+        if settings.assignment == "hard":
+            used = min(settings.bins, shape.patches * len(settings.pooling) * 0.6)
+        stored = shape.views * min(8 * used, 4 * settings.bins)
+        sample = (
+            4.0 * descriptor.dimensions * min(math.ceil(shape.views * shape.patches), 256 * settings.clusters)
+        )
+        need = Need(min(3 * stored, 2**26), "lower clusters or pooling")
+        return Cost(stored, sample, (need,), cacheable=stored + sample)

@@ -1,0 +1,136 @@
+"""The rules `naive-bayes`, `gaussian` and `loglinear`, whose score is linear in the histogram."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from dpatch.data.folds import NO_FOLDS, Folds
+from dpatch.describe.base import Descriptor, Need, PatchSet
+from dpatch.describe.training import TrainingPatches
+from dpatch.errors import DpatchWarning
+from dpatch.features.histograms import pooling_squares
+from dpatch.heads.base import Cost, Evidence, Shape
+from dpatch.heads.histograms.fitting import Fitted, LinearTrainer
+from dpatch.heads.histograms.head import Counted, HistogramHead
+from dpatch.rules.linear import LinearRule
+from dpatch.rules.shares import bin_shares, mass_rates
+from dpatch.runtime.cache import arrays_of
+from dpatch.settings import Settings
+from dpatch.store.segments import Ref
+
+# Masses that are held at a time.
+_MASSES = 2**22
+
+
+@dataclass(frozen=True)
+class Linear(HistogramHead):
+    class State(Counted, frozen=True, kw_only=True):
+        fitted: Fitted | None = None
+
+    # For held-out images: the rule without each fold.
+    folds: Folds = NO_FOLDS
+    fold_rules: Sequence[Ref] = ()
+
+    def _trainer(self, training: TrainingPatches, settings: Settings) -> LinearTrainer:
+        return LinearTrainer(training.job.journal, self.state.histograms, training.class_sizes, settings)
+
+    def _with(self, fitted: Fitted) -> Self:
+        if fitted.converged is False:
+            advice = "raise max_passes" + " or use the solver lbfgs" * (self.settings.solver == "gis")
+            message = f"loglinear stopped short of convergence after {fitted.passes} passes; {advice}"
+            warnings.warn(message, DpatchWarning, stacklevel=2)
+        return replace(self, state=self.state.but(fitted=fitted))
+
+    @classmethod
+    def fit(cls, training: TrainingPatches) -> Self:
+        head = cls.counted(training)
+        return head._with(head._trainer(training, head.settings).train(training.folds))
+
+    @classmethod
+    def held_out(cls, training: TrainingPatches) -> Self:
+        head = cls.counted(training)
+        rules = head._trainer(training, head.settings).without_each(training.folds).rules
+        return replace(head.exported(), folds=training.folds, fold_rules=rules)
+
+    def _refitted(self, every: TrainingPatches, start: Ref | None) -> Self:
+        settings = replace(self.settings, prior_variance=self.state.fitted.prior_variance)
+        return self._with(self._trainer(every, settings).train(NO_FOLDS, start))
+
+    def added(self, new: TrainingPatches, every: TrainingPatches) -> Self:
+        return super().added(new, every)._refitted(every, self.state.fitted.rule)
+
+    def removed(self, rest: TrainingPatches) -> Self:
+        """Going on from the old weights would be quicker, but would keep a trace of the removed images."""
+        return super().removed(rest)._refitted(rest, None)
+
+    def _rule(self, ref: Ref) -> LinearRule:
+        return LinearRule(**arrays_of(self.store, ref))
+
+    def evidence(self, patches: PatchSet) -> Evidence:
+        histograms = self.histograms(patches)
+        if self.fold_rules:
+            scores = np.stack([self._rule(ref).scores(histograms) for ref in self.fold_rules])
+            return Evidence(
+                patches, None, sums=scores[self.folds.of_images(patches.ids), np.arange(len(patches.ids))]
+            )
+        rule = self._rule(self.state.fitted.rule)
+        shares = partial(self._shares, patches, histograms, rule.weights)
+        return Evidence(patches, shares, rule.bias, sums=rule.sums(histograms))
+
+    def _shares(self, patches: PatchSet, histograms: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
+        """Each bin's term goes to the patches in the shares of its mass that they gave."""
+        settings, quantiser, shares = self.settings, self.quantiser(), []
+        for sample, span in enumerate(patches.spans()):
+            vectors, squares = (
+                patches.vectors[span],
+                pooling_squares(patches.positions[span], settings.pooling),
+            )
+            totals = quantiser.masses(vectors, squares, settings.bins // settings.clusters)
+            rates = mass_rates(weights, histograms[[sample]].toarray()[0], totals)
+            for start in range(0, len(vectors), step := max(_MASSES // settings.clusters, 1)):
+                some = vectors[start : start + step]
+                masses = quantiser.masses(some, np.arange(len(some))[:, None], len(some))
+                shares.append(bin_shares(masses, squares[start : start + step], rates))
+        return np.concatenate(shares)
+
+    def exported(self) -> Self:
+        return self._holding([])
+
+    def discloses(self, class_sizes: np.ndarray) -> str:
+        if (class_sizes == 1).any():
+            return "the histogram of a class's only image"
+        counts = arrays_of(self.store, self.state.codebook)["counts"]
+        return "clusters that are single training patches" if counts.sum() < 2 * len(counts) else ""
+
+    def facts(self) -> dict[str, Any]:
+        fitted = self.state.fitted
+        solved = {
+            "prior_variance": fitted.prior_variance,
+            "passes": fitted.passes,
+            "converged": fitted.converged,
+        }
+        return super().facts() | (solved if fitted.prior_variance else {})
+
+    def cluster_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        # With pooling, a cluster has a weight in each square; a patch meets one square of each grid.
+        squares = np.concatenate([np.full(side**2, side**-2.0) for side in self.settings.pooling])
+        weights = self._rule(self.state.fitted.rule).weights.reshape(len(squares), self.settings.clusters, -1)
+        return arrays_of(self.store, self.state.codebook)["centres"], np.tensordot(squares, weights, 1)
+
+    @classmethod
+    def cost(cls, shape: Shape, descriptor: Descriptor) -> Cost:
+        settings, counted = descriptor.settings, super().cost(shape, descriptor)
+        rule = 4 * settings.bins * shape.classes
+        weights = rule * (5 if shape.images <= 600 else 3 if shape.images <= 3000 else 1)
+        (reading,) = counted.needs
+        return counted._replace(
+            stored=counted.stored + rule,
+            # One rule for each prior that is tried, and the solver's checkpoint.
+            temporary=counted.temporary + 30 * weights * (settings.rule == "loglinear"),
+            needs=(Need(reading.size + 10 * weights + 1500 * settings.bins, reading.advice),),
+        )

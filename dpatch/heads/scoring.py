@@ -1,0 +1,99 @@
+"""Scoring images on the workers. Each is decoded once, however many members look at it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dpatch.ann.lookup import look_up
+from dpatch.data.batches import Batch, Batches, Change, TrainingImages, cut
+from dpatch.describe.base import Descriptor, PatchSet
+from dpatch.describe.training import TrainingPatches
+from dpatch.errors import UnreadableImage
+from dpatch.heads.base import Evidence, Head
+from dpatch.kernels.scores import Queries
+from dpatch.kernels.shortlist import Neighbours
+from dpatch.runtime.job import Job
+
+Summary = Callable[[Evidence], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Member:
+    descriptor: Descriptor
+    head: Head
+    patches: float  # per image, on average
+    gain: float | None = None  # of its scores, in a calibrated model
+
+    @property
+    def weight(self) -> float:
+        return 1.0 if self.gain is None else self.gain
+
+
+class Scored(NamedTuple):
+    """Of consecutive images."""
+
+    scores: list[np.ndarray]  # of each member: (images, class numbers)
+    errors: list[str]
+
+
+@dataclass(frozen=True)
+class _Scoring:
+    """A member whose patches go to an index is finished when their matches are back."""
+
+    members: Sequence[Member]
+    summary: Summary
+
+    def load(self, batch: Batch) -> tuple[list[Queries], Any]:
+        members, summary = self.members, self.summary
+        sets: list[list[PatchSet]] = [[] for _ in members]
+        errors = []
+        for image, id in batch.images():
+            errors.append(str(image) if isinstance(image, UnreadableImage) else "")
+            for member, described in zip(members, sets, strict=True):
+                if isinstance(image, UnreadableImage):
+                    described.append(member.descriptor.blank(id))
+                else:
+                    described.append(member.descriptor.describe(image, id))
+        queries, states = [], list[Any]()
+        for member in members:
+            patches = PatchSet.joined(sets.pop(0))
+            if member.head.lookup:
+                queries.append(patches.queries())
+            states.append(patches.outline() if member.head.lookup else summary(member.head.evidence(patches)))
+        return queries, (states, errors)
+
+    def finish(self, found: list[Neighbours], context: Any) -> Scored:
+        members, summary, (states, errors), matches = self.members, self.summary, context, iter(found)
+        scores = [
+            summary(member.head.evidence(state._replace(matches=next(matches))))
+            if member.head.lookup
+            else state
+            for member, state in zip(members, states, strict=True)
+        ]
+        return Scored(scores, errors)
+
+
+def score(
+    job: Job, members: Sequence[Member], images: Batches, summary: Summary = Evidence.scores
+) -> Iterator[Scored]:
+    """In order, and never far ahead of the consumer."""
+    most = min(member.head.batch_size(member.descriptor, member.patches) for member in members)
+    spans = cut(len(images), min(most, 4096), job.runner.threads)
+    searches = [member.head.lookup for member in members if member.head.lookup]
+    batches = (images.batch(*span) for span in spans)
+    return look_up(job, "score-images", searches, _Scoring(members, summary), batches, len(spans))
+
+
+def held_out_scores(
+    training: TrainingPatches,
+    head: Head,
+    positions: np.ndarray,
+    change: Change = 0,
+    summary: Summary = Evidence.scores,
+) -> np.ndarray:
+    """Of the training images at these positions, by a head from `Head.held_out`."""
+    member, images = Member(training.descriptor, head, training.per_image), training.images
+    scored = score(training.job, [member], TrainingImages(images, positions, change), summary)
+    return np.concatenate([some.scores[0] for some in scored])

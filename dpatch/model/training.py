@@ -1,0 +1,106 @@
+"""A fit that is checked and planned, and its way to a model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import dpatch
+from dpatch.data.ingest import Ingested, class_numbers, ingest_images, refuse_losses
+from dpatch.data.sources import Source
+from dpatch.data.survey import Survey, survey
+from dpatch.describe import descriptor_type
+from dpatch.errors import InputError
+from dpatch.heads import head_type
+from dpatch.model.calibration import train_members
+from dpatch.model.model import MemberRecord, Model, ModelManifest
+from dpatch.model.plan import Plan, plan
+from dpatch.model.presets import recipes_of
+from dpatch.runtime.job import Job
+from dpatch.settings import Settings, checked
+from dpatch.store.files import digest
+
+
+def check_recipe(settings: Settings) -> None:
+    for recipe in settings.members():
+        descriptor_type(recipe)
+        if not head_type(recipe.rule).votes and recipe.distance == "tangent":
+            raise InputError(f"the rule {recipe.rule} has no tangent distance; use the rule vote or kernel")
+
+
+def recipe_key(settings: Settings) -> list[Any]:
+    """What of the settings affects the model."""
+    shared = ("images", "points", "projection")
+    members = [recipe.effective(*shared, *head_type(recipe.rule).stages) for recipe in settings.members()]
+    return [settings.seed, members, settings.partner_share if settings.partner else settings.calibrate]
+
+
+def first_manifest(
+    key: str, source: Source, classes: Sequence[Any], found: Ingested, settings: Settings
+) -> ModelManifest:
+    """Of a model that has its images, and no member yet."""
+    return ModelManifest(
+        key=key,
+        written_by=dpatch.__version__,
+        settings=settings.stored(),
+        classes=list(classes),
+        class_sizes=found.collection.class_sizes(len(classes)).tolist(),
+        ranges={kind: (low, high) for kind, (low, high) in found.ranges.items()},
+        images=found.collection.shards,
+        next_id=len(source),
+        failures=[*source.failures, *found.failures],
+    )
+
+
+@dataclass(frozen=True)
+class Training:
+    source: Source
+    options: Mapping[str, Any]
+    seen: Survey
+    classes: list[Any]
+    labels: np.ndarray
+    recipes: dict[str, Settings]  # by name; `auto` chooses if there are several
+
+    @staticmethod
+    def of(source: Source, options: Mapping[str, Any]) -> "Training":
+        options = {**source.options, **checked(options)}
+        classes, labels = class_numbers(source)
+        if len(classes) < 2:
+            raise InputError(
+                f"all images are of the class {classes[0]!r}; give images of at least two classes"
+            )
+        seen = survey(source, options.get("frames", "refuse"))
+        recipes = recipes_of(seen, len(classes), options)
+        for settings in recipes.values():
+            check_recipe(settings)
+        return Training(source, options, seen, classes, labels, recipes)
+
+    @cached_property
+    def key(self) -> str:
+        return digest("fit", self.source.key, list(map(recipe_key, self.recipes.values())), self.has_choice)
+
+    @property
+    def first(self) -> Settings:
+        return next(iter(self.recipes.values()))
+
+    @property
+    def has_choice(self) -> bool:
+        return self.first.preset == "auto" and (len(self.recipes) > 1 or "augment" not in self.options)
+
+    def plan(self, settings: Settings | None = None) -> Plan:
+        """Of the given recipe, or else of the first."""
+        return plan(self.seen, len(self.classes), settings or self.first)
+
+    def ingest(self, job: Job, settings: Settings) -> Ingested:
+        found = ingest_images(job.journal, self.source, self.labels, self.seen, settings)
+        refuse_losses(found, self.source, self.classes, self.labels)
+        return found
+
+    def train(self, job: Job, settings: Settings) -> Model:
+        """A model whose segments are in the job's store, and that is not committed yet."""
+        found = self.ingest(job, settings)
+        members = train_members(job, found.collection, len(self.classes), settings)
+        manifest = first_manifest(self.key, self.source, self.classes, found, settings)
+        return Model(job.store, manifest.but(members=list(map(MemberRecord.of, members))))

@@ -1,0 +1,45 @@
+"""A copy of a model with only what prediction needs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dpatch.errors import StoreError
+from dpatch.model.copies import copy_model
+from dpatch.model.model import MemberRecord, Model
+from dpatch.runtime.job import Job
+from dpatch.store.files import Store, digest
+
+
+def _refuse_disclosure(model: Model) -> None:
+    for member in model.members:
+        if what := member.head.discloses(np.array(model.manifest.class_sizes)):
+            raise StoreError(
+                f"under the rule {member.head.settings.rule}, an export holds {what}, from which training images can "
+                "be rebuilt; fit without voting (--rule loglinear, on several images of each class), or accept that "
+                "with --include-patches"
+            )
+
+
+def export(
+    job: Job, model: Model, target: Store, overwrite: bool = False, include_patches: bool = False
+) -> None:
+    """Without pixels and file names; and without anything that images can be rebuilt from, unless that is accepted."""
+    if not model.members:
+        raise StoreError(
+            f"{model.store} is for search alone, which needs its images; copy the folder instead"
+        )
+    if not include_patches:
+        _refuse_disclosure(model)
+    if model.manifest.removed and any(member.head.lookup for member in model.members):
+        raise StoreError(f"{model.store} still holds patches of removed images; run `dpatch compact` first")
+    lean = model.manifest.but(
+        key=digest("export", model.manifest.key),
+        classes=model.living_classes,
+        members=[MemberRecord.of(replace(member, head=member.head.exported())) for member in model.members],
+        search=None,
+        images=[],
+        failures=[],
+        removed=[],
+    )
+    copy_model(job, Model(model.store, lean), target, "export", overwrite)

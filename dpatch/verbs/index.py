@@ -1,0 +1,61 @@
+"""Indexing images for search and audit alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from dpatch.data.ingest import class_numbers, ingest_images, refuse_losses
+from dpatch.data.sources import Source
+from dpatch.data.survey import Survey, survey
+from dpatch.errors import InputError
+from dpatch.model.model import Model
+from dpatch.model.presets import SEARCH_SIDE, search_recipe
+from dpatch.model.searchable import search_member, suits_search
+from dpatch.model.training import check_recipe, first_manifest, recipe_key
+from dpatch.runtime.job import Job
+from dpatch.settings import Settings, checked
+from dpatch.store.files import Store, digest
+from dpatch.store.records import as_plain
+
+
+@dataclass(frozen=True)
+class Indexing:
+    """Checked, but not begun."""
+
+    source: Source
+    seen: Survey
+    settings: Settings
+
+    @staticmethod
+    def of(source: Source, options: Mapping[str, Any]) -> "Indexing":
+        options = {**source.options, **checked(options)}
+        seen = survey(source, options.get("frames", "refuse"))
+        size = options.get("size", min(seen.shorter_side, 2 * SEARCH_SIDE))
+        recipe = search_recipe(options.get("height") or size or seen.shorter_side)
+        settings = Settings.of(recipe | {"size": size, "colour": seen.colour} | options)
+        check_recipe(settings)
+        if not suits_search(settings) or settings.partner:
+            raise InputError(
+                "search needs a voting rule with no position, two_bin, augment or partner; leave those out"
+            )
+        return Indexing(source, seen, settings)
+
+    @cached_property
+    def key(self) -> str:
+        return digest("index", self.source.key, recipe_key(self.settings))
+
+
+def index_images(job: Job, indexing: Indexing, store: Store, overwrite: bool = False) -> Model:
+    """It resumes, and does nothing if it is finished, as `fit` does."""
+    source, settings = indexing.source, indexing.settings
+    with job.writing(store, "model", "index", indexing.key, overwrite) as (job, writer):
+        if overwrite or writer.manifest is None:
+            classes, labels = class_numbers(source)
+            found = ingest_images(job.journal, source, labels, indexing.seen, settings)
+            refuse_losses(found, source, classes, labels)
+            manifest = first_manifest(indexing.key, source, classes, found, settings)
+            writer.commit(
+                as_plain(manifest.but(search=search_member(job, found.collection, len(classes), settings)))
+            )
+    return Model.open(store.url)

@@ -1,0 +1,90 @@
+"""Predictions as CSV. Rows leave as they come, and those on their way to a file outlast an interruption."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+
+import dpatch
+from dpatch.data.sources import Source
+from dpatch.errors import InputError
+from dpatch.model.model import Model
+from dpatch.report.text import PREDICTION_COLUMNS, as_csv, prediction_rows
+from dpatch.runtime.job import Job
+from dpatch.runtime.journal import checkpoint_seconds
+from dpatch.store.files import Store, as_json, digest
+from dpatch.verbs.output import Output
+from dpatch.verbs.predict import predict_in_parts
+
+Failures = list[tuple[str, str]]
+
+
+def stream_csv(
+    job: Job, model: Model, source: Source, write: Callable[[str], object], terminal: bool
+) -> Failures:
+    """Returns the unreadable images."""
+    header, failures = as_csv([PREDICTION_COLUMNS]), Failures()
+    for part in predict_in_parts(job, model, source):
+        write(header + as_csv(prediction_rows(part), terminal=terminal))
+        header = ""
+        failures += part.failures
+    return failures
+
+
+class _Unfinished:
+    """Finished rows in a folder beside the output, in files that are named by their first row."""
+
+    def __init__(self, output: Output, key: str) -> None:
+        self._folder, self._key = Store(f"{output}.dpatch-unfinished"), key
+        self.rows, self.failures, self._names = 0, Failures(), list[str]()
+        while saved := self._folder.read_json(self._next):
+            self._count(saved["rows"], [(path, cause) for path, cause in saved["failures"]])
+
+    @property
+    def _next(self) -> str:
+        return f"{self._key}-{self.rows}.json"
+
+    def _count(self, rows: int, failures: Failures) -> None:
+        self._names.append(self._next)
+        self.rows += rows
+        self.failures += failures
+
+    def save(self, text: str, rows: int, failures: Failures) -> None:
+        self._folder.replace(self._next, as_json({"text": text, "rows": rows, "failures": failures}))
+        self._count(rows, failures)
+
+    def texts(self) -> Iterator[str]:
+        return (self._folder.read_json(name)["text"] for name in self._names)
+
+    def delete(self) -> None:
+        self._folder.delete()
+
+
+def write_csv(job: Job, model: Model, source: Source, output: Output) -> Failures:
+    """The file appears whole or not at all, and the same call resumes. Returns the unreadable images."""
+    if output.is_stream:
+        with output.opened() as file:
+            return stream_csv(job, model, source, lambda text: file.write(text.encode()), terminal=False)
+    manifest = model.manifest
+    key = digest(dpatch.__version__, manifest.key, manifest.generation, dict(model.overrides), source.key)
+    saved, saved_at = _Unfinished(output, key), time.monotonic()
+    if saved.rows:
+        job.runner.note(f"Going on after {saved.rows:,} rows.")
+    texts, rows, failures = list[str](), 0, Failures()
+    for part in predict_in_parts(job, model, source, saved.rows):
+        texts.append(as_csv(prediction_rows(part)))
+        rows, failures = rows + len(part.paths), failures + part.failures
+        if time.monotonic() - saved_at >= checkpoint_seconds():
+            saved.save("".join(texts), rows, failures)
+            texts, rows, failures, saved_at = [], 0, [], time.monotonic()
+    with output.opened() as file:
+        file.write(as_csv([PREDICTION_COLUMNS]).encode())
+        for text in itertools.chain(saved.texts(), texts):
+            file.write(text.encode())
+    saved.delete()
+    return saved.failures + failures
+
+
+def write_csv_or_fail(job: Job, model: Model, source: Source, output: Output) -> None:
+    """For a job that has no exit code."""
+    if failures := write_csv(job, model, source, output):
+        raise InputError(f"{len(failures)} images were unreadable; their rows in the output give the causes")
