@@ -15,6 +15,9 @@ from dpatch.store.manifest import read_manifest
 from dpatch.store.records import as_typed
 from dpatch.verbs.vectors import IndexManifest, build_index, search_vectors
 
+# The largest k for an index with fewer vectors than that.
+_MOST_PADDING = 65_536
+
 
 class PatchIndex:
     """Made by `build` or `open`. It works on the current Dask client if there is one, else in this process.
@@ -32,7 +35,7 @@ class PatchIndex:
         path: Location,
         labels: Any = None,
         groups: Any = None,
-        index: str = "nndescent",
+        index: str = "auto",
         recall: float = 0.95,
         *,
         shard_size: int = 0,
@@ -84,6 +87,8 @@ class PatchIndex:
         """
         if isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1:
             raise InputError(f"k cannot be {k!r}; give a whole number of at least 1")
+        if k > max(len(self), _MOST_PADDING):
+            raise InputError(f"k cannot be {k:,}; give at most {max(len(self), _MOST_PADDING):,}")
         there = min(int(k), len(self))
         distances, ids, _ = self._find(queries, Request(there, breadth=there))
         if there == k:

@@ -236,7 +236,7 @@ class Settings:
         {"distance": {"tangent"}},
     )
     index: str = _setting(
-        "nndescent", "index", _one_of("nndescent", "scan", "exact"), "How nearest patches are found."
+        "auto", "index", _one_of("auto", "nndescent", "scan", "exact"), "How nearest patches are found."
     )
     recall: float = _setting(
         0.95,

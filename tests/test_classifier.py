@@ -1,6 +1,8 @@
+import copy
 import gc
 import os
 import pickle
+import shutil
 
 import dask.array
 import numpy as np
@@ -20,7 +22,8 @@ RECIPES = {
     "vote": VOTING | {"rule": "vote"},
     "kernel, routed": VOTING | ROUTED,
     "tangent, routed": VOTING | ROUTED | {"distance": "tangent"},
-    "tangent, graph": VOTING | {"distance": "tangent", "shard_size": 8000, "rule": "vote"},
+    "tangent, graph": VOTING
+    | {"distance": "tangent", "index": "nndescent", "shard_size": 8000, "rule": "vote"},
     "multi-scale dct": VOTING | {"scales": "11:2:15", "patch_size": 11, "reduction": "dct"},
     "sobel, two bins": VOTING | {"sobel": True, "two_bin": True, "distance": "tangent", "patches": 20},
     "salient voting": VOTING | {"points": "salient", "salient_points": 40},
@@ -55,12 +58,8 @@ def test_each_method_classifies_and_answers_alone_as_in_a_batch(digits, name):
 def test_scores_that_come_in_waves_give_the_same_probabilities(digits, monkeypatch):
     classifier = PatchClassifier(**RECIPES["combined"]).fit(digits.train, digits.train_labels)
     expected = classifier.predict_proba(digits.test)
-    for name in (
-        "heads.histogram_rules._WAVE_VALUES",
-        "heads.histogram_rules._TASK_PATCHES",
-        "verbs.predict._VALUES",
-    ):
-        monkeypatch.setattr(f"dpatch.{name}", 70)
+    monkeypatch.setattr("dpatch.heads.histograms.head._TASK_PATCHES", 700)
+    monkeypatch.setattr("dpatch.ann.lookup._WAVE", 1)
     assert np.array_equal(classifier.predict_proba(digits.test), expected)
 
 
@@ -166,6 +165,26 @@ def test_a_pickle_outlives_the_temporary_folder(digits, tmp_path):
     gc.collect()
     assert not os.listdir(tmp_path)
     assert np.array_equal(pickle.loads(pickled).predict_proba(digits.test), expected)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_of_a_loaded_model_is_whole_and_changes_alone(digits, fitted, tmp_path, duplicate):
+    fitted.save(path := tmp_path / "model.zarr")
+    root, twin = (path / "zarr.json").read_bytes(), duplicate(dpatch.load(path))
+    grown = duplicate(dpatch.load(path)).add(digits.test[:5], digits.test_labels[:5])
+    assert grown.info()["images"] == 305 and (path / "zarr.json").read_bytes() == root
+    shutil.rmtree(path)
+    assert np.array_equal(twin.predict_proba(digits.test), fitted.predict_proba(digits.test))
+    assert duplicate(PatchClassifier(size=9)).size == 9
+
+
+@pytest.mark.parametrize("kind", [int, float, str])
+def test_score_agrees_with_evaluate_whatever_the_labels_type(digits, folders, fitted, kind):
+    labels, from_files = digits.test_labels.astype(kind), PatchClassifier(**VOTING).fit(folders[0])
+    for model in (fitted, from_files):
+        right = np.mean(model.predict(digits.test).astype(int) == digits.test_labels)
+        assert model.score(digits.test, labels) == right > 0.8
+        assert model.evaluate(digits.test, labels).summary()["error_rate"] == pytest.approx(1 - right)
 
 
 def test_bad_input_is_named(digits, fitted):

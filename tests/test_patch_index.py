@@ -1,14 +1,14 @@
 import dask.array
 import numpy as np
 import pytest
+import zarr
 from distributed import get_task_stream
 
 from dpatch import InputError, PatchIndex, StoreError
-from dpatch.ann.lookup import Index, Request
+from dpatch.ann.index import Index, Request
 from dpatch.kernels.scores import Queries
 from dpatch.runtime.clusters import local_cluster
 from dpatch.store.files import Store
-from dpatch.store.manifest import read_manifest
 from tests.oracles import photo_patches, recall, squared_distances
 
 
@@ -30,11 +30,11 @@ def scanning(data, tmp_path_factory):
 
 def test_nndescent_shards_built_on_workers_hold_their_recall(data, tmp_path):
     vectors, queries, truth = data
-    here = PatchIndex.build(vectors, tmp_path / "here.zarr", shard_size=6000)
+    here = PatchIndex.build(vectors, tmp_path / "here.zarr", index="nndescent", shard_size=6000)
     with local_cluster(2) as client, get_task_stream(client) as stream:
-        index = PatchIndex.build(vectors, tmp_path / "index.zarr", shard_size=6000)
+        index = PatchIndex.build(vectors, tmp_path / "index.zarr", index="nndescent", shard_size=6000)
         distances, ids = index.search(queries)
-    builders = [task["worker"] for task in stream.data if task["key"].startswith("build_shards")]
+    builders = [task["worker"] for task in stream.data if task["key"].startswith("link_neighbours")]
     facts = index.info()
     assert len(builders) == facts["shards"] >= 4 and len(set(builders)) == 2
     assert facts["index"] == "nndescent" and facts["walk_width"] >= 1 and facts["largest_shard"] <= 6000
@@ -64,7 +64,7 @@ def test_per_class_columns_follow_the_sorted_labels(data, scanning):
 def test_sending_queries_to_the_shards_gives_the_same_answer(data, scanning, monkeypatch):
     expected = scanning.search(data[1], 3), scanning.search_per_class(data[1])
     monkeypatch.setattr("dpatch.runtime.runner.Runner.cache", 100_000)
-    monkeypatch.setattr("dpatch.verbs.vector_index.TASK_BYTES", 8_000)
+    monkeypatch.setattr("dpatch.verbs.vectors.TASK_BYTES", 8_000)
     monkeypatch.setattr("dpatch.ann.lookup._look_up_here", None)
     assert np.array_equal(scanning.search(data[1], 3), expected[0])
     assert np.array_equal(scanning.search_per_class(data[1]), expected[1])
@@ -73,9 +73,9 @@ def test_sending_queries_to_the_shards_gives_the_same_answer(data, scanning, mon
 @pytest.mark.parametrize("kind", ["exact", "scan"])
 def test_a_held_out_query_matches_nothing_of_its_fold(data, tmp_path, kind):
     vectors, groups, folds = data[0], np.arange(20_000) // 100, np.arange(200, dtype=np.int8) % 4 - 1
-    PatchIndex.build(vectors, tmp_path / "i.zarr", groups=groups, index=kind, shard_size=8000)
+    built = PatchIndex.build(vectors, tmp_path / "i.zarr", groups=groups, index=kind, shard_size=8000)
     store, rows = Store.at(tmp_path / "i.zarr"), np.flatnonzero(folds[groups] >= 0)[::31]
-    index = Index(store, read_manifest(store)["tiers"], folds=folds)
+    index = Index(store, built._manifest.tiers, folded=np.flatnonzero(folds >= 0), folds=folds[folds >= 0])
     found = index.search(Queries.of(vectors[rows], groups[rows]), Request(1))
     truth, own = squared_distances(vectors[rows], vectors), folds[groups[rows], None]
     truth[own == folds[groups]] = np.inf
@@ -92,13 +92,9 @@ def test_dimensions_that_round_alike_cost_no_recall(scanning, tmp_path):
     truth = 42 * squared_distances(queries, vectors).min(axis=1, keepdims=True)
     assert index.info()["index"] == "scan" and recall(index.search(queries.repeat(42, 1))[0], truth) >= 0.995
 
-    # A tuning that does not say was not measured with the likely rounding.
-    store = Store.at(tmp_path / "i")
-    tiers = read_manifest(store)["tiers"]
-    assert tiers[0]["tuning"].pop("sure") and not scanning._record["tiers"][0]["tuning"]["sure"]
     assert (
-        recall(Index(store, tiers).search(Queries.of(queries.repeat(42, 1)), Request(1)).distances, truth)
-        >= 0.995
+        index._manifest.tiers[0].tuning.worst_rounding
+        and not scanning._manifest.tiers[0].tuning.worst_rounding
     )
 
 
@@ -143,6 +139,7 @@ def test_bad_input_is_named(scanning, tmp_path):
         (lambda: scanning.search(np.zeros(36)), "shape"),
         (lambda: scanning.search(np.full((1, 36), np.nan)), "NaN"),
         (lambda: scanning.search(np.zeros((1, 36)), 0), "k cannot be 0"),
+        (lambda: scanning.search(np.zeros((1, 36)), 10**10), "give at most 65,536"),
         (lambda: PatchIndex.build([[np.inf]], tmp_path / "a"), "infinity"),
         (lambda: PatchIndex.build(np.zeros((0, 3)), tmp_path / "a"), "no vectors"),
         (lambda: PatchIndex.build(np.eye(3), tmp_path / "a", labels=[1, 2]), "one for each"),
@@ -154,3 +151,35 @@ def test_bad_input_is_named(scanning, tmp_path):
     assert not (tmp_path / "a").exists()
     with pytest.raises(StoreError, match="overwrite"):
         PatchIndex.build(2 * np.eye(3), tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rng: 1_700_000_000 + rng.integers(0, 500, (2000, 3)),
+        lambda rng: np.c_[1_700_000_000 + rng.permutation(2000), rng.integers(0, 2, 2000)],
+        lambda rng: 1e-25 * rng.standard_normal((2000, 5)).astype(np.float32),
+        lambda rng: 1e-100 * (1e6 + rng.standard_normal((2000, 5))),
+    ],
+)
+def test_rows_of_any_size_find_themselves_and_their_true_neighbours(make, tmp_path):
+    vectors = np.unique(make(np.random.default_rng(0)), axis=0)
+    distances, ids = PatchIndex.build(vectors, tmp_path / "i", index="exact").search(vectors, 2)
+    truth = np.sort(np.square(vectors[:200, None].astype(float) - vectors).sum(axis=2), axis=1)[:, :2]
+    assert np.array_equal(ids[:, 0], np.arange(len(vectors)))
+    np.testing.assert_allclose(distances[:200], truth, rtol=1e-4)
+
+
+def test_rows_that_floats_cannot_tell_apart_are_refused(tmp_path):
+    rng = np.random.default_rng(0)
+    vectors = rng.integers(0, 100, (2000, 3)) + 1_700_000_000 * rng.integers(0, 2, (2000, 1))
+    with pytest.raises(InputError, match="less than 32-bit floats can tell"):
+        PatchIndex.build(vectors, tmp_path / "i")
+
+
+def test_a_dask_array_whose_files_changed_is_not_taken_for_the_old_one(tmp_path):
+    stored = zarr.create_array(tmp_path / "rows", data=np.eye(4))
+    PatchIndex.build(dask.array.from_zarr(stored), tmp_path / "i")
+    stored[:] = np.eye(4)[::-1]
+    with pytest.raises(StoreError, match="other inputs"):
+        PatchIndex.build(dask.array.from_zarr(stored), tmp_path / "i")

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from dpatch import InputError
+from dpatch.model.training import check_recipe
 from dpatch.settings import FIELDS, Settings, read_config
 
 
@@ -30,6 +31,7 @@ def test_text_and_native_values_mean_the_same():
     [
         ({"patchsize": 3}, "did you mean patch_size"),
         ({"rule": "svm"}, "one of vote, kernel"),
+        ({"descriptor": "sift"}, "one of pixels"),
         ({"clusters": 2.5}, "whole number"),
         ({"recall": "nan"}, "from 0.1 to 1"),
         ({"size": True}, "size cannot be True"),
@@ -43,7 +45,7 @@ def test_text_and_native_values_mean_the_same():
 )
 def test_an_impossible_setting_is_named_with_its_mend(options, words):
     with pytest.raises(InputError, match=words):
-        Settings.of(options)
+        check_recipe(Settings.of(options))
 
 
 def test_a_config_as_notepad_saves_it(tmp_path):

@@ -1,22 +1,23 @@
 """Building one tier of an index: learn the regions, send each vector to its shard, build and tune."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dpatch.ann.codebook import learn_codebook
 from dpatch.ann.index import Index
+from dpatch.ann.shards import with_graph, write_shard
 from dpatch.ann.tiers import ShardRecord, Tier, Tuning
-from dpatch.ann.tuning import tune
+from dpatch.ann.tuning import graph_pays, tune
 from dpatch.ann.vectors import Vectors
-from dpatch.cells.graph import neighbour_graph
+from dpatch.cells.copies import PLACE, Distinct, first_equal
 from dpatch.cells.layout import Layout, cut_cells, flat_cells, group_regions, is_coded
-from dpatch.cells.shard import PAGE
 from dpatch.clustering import lbg
-from dpatch.kernels.blocks import Cells, unpack
+from dpatch.kernels.blocks import ID, LABEL
 from dpatch.kernels.centres import nearest
 from dpatch.runtime import exchange
 from dpatch.runtime.cache import arrays_of
@@ -25,10 +26,47 @@ from dpatch.runtime.job import Job
 from dpatch.runtime.runner import bundles
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
+from dpatch.store.records import Record
 from dpatch.store.segments import Ref, Segment, write_segment
 
 # Up to here, exact search is about as quick as routing, and needs nothing built.
 EXACT_UP_TO = 40_000
+
+
+class Space(NamedTuple):
+    dimensions: int
+    tangents: int = 0  # of each query
+    # For a model's patches: the shift that turns an id into its image. They travel as 16-bit floats and are
+    # stored in bytes, and of an image's equal patches one is enough.
+    group_shift: int | None = None
+
+    def layout(self, count: int, settings: Settings) -> Layout:
+        return Layout.of(count, settings.shard_size, is_coded(self.dimensions, self.tangents))
+
+    @property
+    def row_bytes(self) -> int:
+        """Of a vector on its way to its shard."""
+        return (4 if self.group_shift is None else 2) * self.dimensions + 28
+
+    @property
+    def run_rows(self) -> int:
+        return exchange.RUN_BYTES // self.row_bytes
+
+
+class _Spread(Record, frozen=True):
+    """Of some vectors, copies included."""
+
+    count: int
+    mean: list[float]
+    variance: float  # the mean over the dimensions
+
+    @staticmethod
+    def of(vectors: np.ndarray) -> "_Spread":
+        mean = vectors.mean(axis=0, dtype=np.float64)
+        offsets = vectors - mean.astype(np.float32)
+        return _Spread(
+            len(vectors), mean.tolist(), float(np.square(offsets, out=offsets).mean(dtype=np.float64))
+        )
 
 
 def is_routed(count: int, settings: Settings) -> bool:
@@ -36,126 +74,97 @@ def is_routed(count: int, settings: Settings) -> bool:
     return settings.index != "exact" and settings.recall < 1 and not small
 
 
-class Space(NamedTuple):
-    dimensions: int
-    tangents: int = 0  # of each query
-
-    def layout(self, count: int, settings: Settings) -> Layout:
-        return Layout.of(count, settings.shard_size, is_coded(*self))
-
-
-def row_bytes(dimensions: int) -> int:
-    """Of a vector on its way to its shard."""
-    return 4 * dimensions + 28
-
-
 def build_tier(
-    job: Job,
-    key: str,
-    parts: Sequence[Vectors],
-    space: Space,
-    settings: Settings,
-    ks: Sequence[int] = (1,),
+    job: Job, key: str, parts: Sequence[Vectors], space: Space, settings: Settings, ks: Sequence[int] = (1,)
 ) -> Tier:
     """`key` stands for the vectors. The recall is tuned for each number of neighbours in `ks`."""
-    journal, dimensions = job.journal, space.dimensions
-    store, counts = journal.store, [part.count for part in parts]
-    layout = space.layout(sum(counts), settings)
+    count = sum(part.count for part in parts)
+    layout = space.layout(count, settings)
     key = digest(key, layout, settings.seed)
-    if not is_routed(sum(counts), settings):
-        groups = bundles(parts, counts, layout.shard_size)
-        built = journal.map(
-            "store-shards", key, [partial(_flat, store, own, layout.shard_size) for own in groups]
-        )
-        return _tier([shard for shards in built for shard in shards], dimensions, False)
-
-    codebook = learn_codebook(
-        journal,
-        "learn-router",
-        key,
-        parts,
-        (layout.regions, dimensions),
-        settings.seed,
-        even=True,
-        effort=lbg.QUICK,
-    )
-    regions = journal.once("group-regions", key, partial(_order_regions, store, codebook, layout.shards))
-    senders = bundles(parts, counts, exchange.RUN_BYTES / row_bytes(dimensions))
-    runs: list[Run] = journal.map(
-        "route-patches", key, [partial(_route, store, own, regions) for own in senders]
-    )
-    inboxes = exchange.deliver(store, runs, layout.shards, partial(journal.map, "regroup-rows", key))
-    tallies = [
-        partial(exchange.tally_of, store, runs[start : start + 64]) for start in range(0, len(runs), 64)
-    ]
-    sizes = journal.runner.reduce("count-regions", tallies, quiet=True)
-
-    graph, edges = settings.index == "nndescent", arrays_of(store, regions)["edges"]
-    tasks: list[Any] = []
-    for inbox, first, last in zip(inboxes, edges, edges[1:], strict=False):
-        total = int(sizes[first:last].sum())
-        cuts = np.linspace(0, total, math.ceil(total / layout.shard_size) + 1).astype(int)
-        starts = np.cumsum(sizes[first:last]) - sizes[first:last]
-        for span in zip(cuts, cuts[1:], strict=False):
-            seed = (settings.seed, len(tasks))
-            tasks.append(
-                partial(_build, store, inbox, int(first), starts, span, layout.cell_size, graph, seed)
-            )
-    key = digest(key, graph)
-    tier = _tier(journal.map("build-shards", key, tasks), dimensions, graph)
-    (router,) = journal.map("join-router", key, [partial(_join_router, store, regions, tier.shards)])
-    return tuned(job, Index(store, [tier.but(router=router)]), parts, settings, ks)
+    if not is_routed(count, settings):
+        return _flat_tier(job, key, parts, space, layout)
+    tier = _routed_tier(job, key, parts, space, layout, settings.seed)
+    if settings.index != "nndescent":
+        tier = tuned(job, Index(job.store, [tier]), parts, settings, ks)
+        if settings.index == "scan" or not graph_pays(tier, space.tangents):
+            return tier
+    tasks = [partial(with_graph, job.store, shard) for shard in tier.shards]
+    linked = tier.but(shards=job.journal.map("link-neighbours", key, tasks, into=ShardRecord))
+    linked = tuned(job, Index(job.store, [linked]), parts, settings, ks)
+    gains = linked.tuning and (not tier.tuning or linked.tuning.work < tier.tuning.work)
+    return linked if gains else tier
 
 
 def tuned(
     job: Job, index: Index, parts: Sequence[Vectors], settings: Settings, ks: Sequence[int] = (1,)
 ) -> Tier:
     """The index's one tier, tuned afresh."""
-    tier = index.tiers[0]
-    key = digest(tier.router, settings.of_stages("index"), ks, index.removed.tolist())
+    tier, aim = index.tiers[0], (settings.recall, settings.distance, settings.tangents, ks)
+    key = digest(tier.router, tier.has_graph, aim, index.removed.tolist())
     work = partial(tune, job.runner, index, parts, settings.recall, ks, settings.seed)
     return tier.but(tuning=job.journal.once("calibrate-index", key, work, into=Tuning | None))
 
 
-def _tier(built: list[dict[str, Any]], dimensions: int, graph: bool) -> Tier:
-    counts = [shard["count"] for shard in built]
-    means = np.array([shard["mean"] for shard in built])
+def _tier(shards: Sequence[ShardRecord], spreads: Sequence[_Spread], router: Ref | None = None) -> Tier:
+    counts, means = [spread.count for spread in spreads], np.array([spread.mean for spread in spreads])
     between = ((means - np.average(means, axis=0, weights=counts)) ** 2).mean(axis=1)
-    variance = float(np.average(between + [shard["variance"] for shard in built], weights=counts))
-    shards = [
-        ShardRecord(
-            rows=shard["rows"],
-            count=shard["count"],
-            cells=shard["cells"],
-            graph=shard["rows"] if graph else None,
-        )
-        for shard in built
+    variance = float(np.average(between + [spread.variance for spread in spreads], weights=counts))
+    return Tier(
+        count=sum(counts), dimensions=means.shape[1], variance=variance, shards=list(shards), router=router
+    )
+
+
+def _load(parts: Sequence[Vectors], space: Space, rows: slice = slice(None)) -> tuple[Distinct, _Spread]:
+    loaded = [part.load() for part in parts]
+    vectors, tags = loaded[0] if len(parts) == 1 else map(np.concatenate, zip(*loaded, strict=True))
+    vectors, tags = vectors[rows], tags[rows]
+    del loaded
+    distinct = Distinct.of(vectors, tags, first_equal(vectors, tags[:, LABEL]))
+    return distinct if space.group_shift is None else distinct.once_in_each_group(), _Spread.of(vectors)
+
+
+def _flat_tier(job: Job, key: str, parts: Sequence[Vectors], space: Space, layout: Layout) -> Tier:
+    """The shards do not depend on how the vectors are cut into parts."""
+    starts, tasks = np.cumsum([0, *(part.count for part in parts)]), []
+    cuts = np.linspace(0, starts[-1], math.ceil(starts[-1] / layout.shard_size) + 1).astype(int)
+    for start, stop in itertools.pairwise(cuts):
+        first, last = starts.searchsorted(start, "right") - 1, starts.searchsorted(stop)
+        rows = slice(start - starts[first], stop - starts[first])
+        tasks.append(partial(_flat, job.store, parts[first:last], rows, space))
+    built = job.journal.map("store-shards", key, tasks, into=tuple[ShardRecord, _Spread])
+    return _tier([shard for shard, _ in built], [spread for _, spread in built])
+
+
+def _flat(store: Store, parts: Sequence[Vectors], rows: slice, space: Space) -> tuple[ShardRecord, _Spread]:
+    distinct, spread = _load(parts, space, rows)
+    return write_shard(store, distinct, flat_cells(distinct.tags), space.group_shift), spread
+
+
+def _routed_tier(
+    job: Job, key: str, parts: Sequence[Vectors], space: Space, layout: Layout, seed: int
+) -> Tier:
+    journal, store, shape = job.journal, job.store, (layout.regions, space.dimensions)
+    codebook = learn_codebook(journal, "learn-router", key, parts, shape, seed, even=True, effort=lbg.QUICK)
+    regions = journal.once("group-regions", key, partial(_order_regions, store, codebook, layout.shards))
+    senders = bundles(parts, [part.count for part in parts], space.run_rows)
+    routing = [partial(_route, store, some, regions, space) for some in senders]
+    runs, spreads = zip(*journal.map("route-patches", key, routing, into=tuple[Run, _Spread]), strict=True)
+    inboxes = exchange.deliver(store, runs, layout.shards, partial(journal.map, "regroup-rows", key))
+    tallies = [
+        partial(exchange.tally_of, store, runs[start : start + 64]) for start in range(0, len(runs), 64)
     ]
-    return Tier(count=sum(counts), dimensions=dimensions, variance=variance, shards=shards)
+    sizes, edges = job.runner.reduce("count-regions", tallies, quiet=True), arrays_of(store, regions)["edges"]
 
-
-def _write_shard(store: Store, vectors: np.ndarray, cells: Cells, **more: np.ndarray) -> dict[str, Any]:
-    arrays = {"vectors": unpack(cells.blocks), "tags": cells.tags, "starts": cells.starts, **more}
-    mean = vectors.mean(axis=0, dtype=np.float64)
-    return {
-        "rows": write_segment(store, "shard", arrays, page_rows=PAGE),
-        "count": len(vectors),
-        "cells": len(cells.starts) - 1,
-        "mean": mean.tolist(),
-        "variance": float(np.square(vectors - mean.astype(np.float32)).mean(dtype=np.float64)),
-    }
-
-
-def _load(parts: Sequence[Vectors]) -> tuple[np.ndarray, np.ndarray]:
-    vectors, tags = zip(*(part.load() for part in parts), strict=True)
-    return (vectors[0], tags[0]) if len(parts) == 1 else (np.concatenate(vectors), np.concatenate(tags))
-
-
-def _flat(store: Store, parts: Sequence[Vectors], cap: int) -> list[dict[str, Any]]:
-    vectors, tags = _load(parts)
-    shards = math.ceil(len(vectors) / cap)
-    pairs = zip(np.array_split(vectors, shards), np.array_split(tags, shards), strict=True)
-    return [_write_shard(store, own, flat_cells(own, own_tags)) for own, own_tags in pairs]
+    tasks: list[partial[ShardRecord]] = []
+    for inbox, (first, last) in zip(inboxes, itertools.pairwise(edges), strict=True):
+        total, starts = int(sizes[first:last].sum()), np.cumsum(sizes[first:last]) - sizes[first:last]
+        cuts = np.linspace(0, total, math.ceil(total / layout.shard_size) + 1).astype(int)
+        for span in itertools.pairwise(cuts):
+            share = _Share(inbox, int(first), starts, span)
+            tasks.append(partial(_build, store, share, regions, space, layout.cell_size, (seed, len(tasks))))
+    shards = journal.map("build-shards", key, tasks, into=ShardRecord)
+    (router,) = journal.map("join-router", key, [partial(_join_router, store, regions, shards)])
+    return _tier(shards, spreads, router)
 
 
 def _order_regions(store: Store, codebook: Ref, shards: int) -> Ref:
@@ -168,46 +177,69 @@ def _order_regions(store: Store, codebook: Ref, shards: int) -> Ref:
     )
 
 
-def _route(store: Store, parts: Sequence[Vectors], regions: Ref) -> Run:
-    stored = arrays_of(store, regions)
-    vectors, tags = _load(parts)
-    homes = nearest(vectors, stored["centres"])[0]
-    order, sizes = np.argsort(homes, kind="stable"), np.bincount(homes, minlength=len(stored["centres"]))
-    offsets = np.append(0, np.cumsum(sizes))[stored["edges"]]
-    columns = {"vectors": vectors, "tags": tags, "homes": homes}
+def _unit(regions: np.ndarray) -> np.float32:
+    """A power of two, in which the vectors lie well within what 16-bit floats hold."""
+    return np.float32(2.0 ** np.frexp(np.abs(regions).max())[1])
+
+
+def _route(store: Store, parts: Sequence[Vectors], regions: Ref, space: Space) -> tuple[Run, _Spread]:
+    centres, edges = (arrays_of(store, regions)[name] for name in ("centres", "edges"))
+    distinct, spread = _load(parts, space)
+    homes = nearest(distinct.vectors, centres)[0]
+    order, sizes = np.argsort(homes, kind="stable"), np.bincount(homes, minlength=len(centres))
+    vectors, tags, copies = distinct.take(order)
+    if space.group_shift is not None:
+        vectors = np.clip(vectors / _unit(centres), -6e4, 6e4, out=vectors).astype(np.float16)
+    offsets, places = np.append(0, np.cumsum(sizes))[edges], copies[:, PLACE].copy()
+    # On the way, a copy knows its vector by the id of the first owner.
+    copies[:, PLACE] = tags[places, ID]
+    rows = {"vectors": vectors, "tags": tags, "homes": homes[order]}
+    columns = {name: Column(values, offsets) for name, values in rows.items()}
     return exchange.write_run(
-        store, {name: Column(own[order], offsets) for name, own in columns.items()}, sizes
-    )
+        store, columns | {"copies": Column(copies, places.searchsorted(offsets))}, sizes
+    ), spread
+
+
+class _Share(NamedTuple):
+    """Of an inbox's rows in the order of their regions, which begin at `starts`, those in `span`."""
+
+    inbox: Inbox
+    first_region: int
+    starts: np.ndarray
+    span: tuple[int, int]
+
+    def gathered(self, store: Store) -> list[np.ndarray]:
+        """The vectors, their tags, their regions and their copies."""
+        kept, following = [], self.starts.copy()
+        for piece in self.inbox.pieces(store):
+            order = np.argsort(piece["homes"], kind="stable")
+            homes = piece["homes"][order] - self.first_region
+            sizes = np.bincount(homes, minlength=len(following))
+            places = np.arange(len(homes)) + (following - np.cumsum(sizes) + sizes)[homes]
+            following += sizes
+            mine = order[(places >= self.span[0]) & (places < self.span[1])]
+            kept.append(
+                [*(piece[name].take(mine, axis=0) for name in ("vectors", "tags", "homes")), piece["copies"]]
+            )
+        vectors, tags, homes, copies = map(np.concatenate, zip(*kept, strict=True))
+        if len(copies := copies[np.isin(copies[:, PLACE], tags[:, ID])]):
+            by_id = np.argsort(tags[:, ID], kind="stable")
+            copies[:, PLACE] = by_id[np.searchsorted(tags[by_id, ID], copies[:, PLACE])]
+        return [vectors, tags, homes, copies]
 
 
 def _build(
-    store: Store,
-    inbox: Inbox,
-    first_region: int,
-    starts: np.ndarray,
-    span: tuple[int, int],
-    cell_size: int,
-    graph: bool,
-    seed: tuple[int, int],
-) -> dict[str, Any]:
-    """One shard: of the inbox's rows in the order of their regions, which begin at `starts`, those in `span`."""
-    kept, following = [], starts.copy()
-    for piece in inbox.pieces(store):
-        order = np.argsort(piece["homes"], kind="stable")
-        homes = piece["homes"][order] - first_region
-        sizes = np.bincount(homes, minlength=len(starts))
-        places = np.arange(len(homes)) + (following - np.cumsum(sizes) + sizes)[homes]
-        following += sizes
-        mine = order[(places >= span[0]) & (places < span[1])]
-        kept.append([piece[name][mine] for name in ("vectors", "tags", "homes")])
-    vectors, tags, homes = map(np.concatenate, zip(*kept, strict=True))
-    del kept
-    rng = np.random.default_rng(seed)
-    cut = cut_cells(vectors, tags, homes, cell_size, rng)
-    more = {"graph": neighbour_graph(cut.cells, int(rng.integers(2**31)))} if graph else {}
-    return _write_shard(
-        store, vectors, cut.cells, centres=cut.centres, radii=cut.radii, homes=cut.regions, **more
-    )
+    store: Store, share: _Share, regions: Ref, space: Space, cell_size: int, seed: tuple[int, int]
+) -> ShardRecord:
+    vectors, tags, homes, copies = share.gathered(store)
+    if space.group_shift is not None:
+        vectors = vectors.astype(np.float32)
+        vectors *= _unit(arrays_of(store, regions)["centres"])
+    firsts = first_equal(vectors, tags[:, LABEL])
+    distinct, homes = Distinct.of(vectors, tags, firsts, copies), homes[firsts == np.arange(len(firsts))]
+    del vectors
+    cut = cut_cells(distinct.vectors, distinct.tags, homes, cell_size, np.random.default_rng(seed))
+    return write_shard(store, distinct, cut, space.group_shift)
 
 
 def _join_router(store: Store, regions: Ref, shards: Sequence[ShardRecord]) -> Ref:
@@ -216,6 +248,5 @@ def _join_router(store: Store, regions: Ref, shards: Sequence[ShardRecord]) -> R
         (segment["centres"], segment["homes"]) for segment in (Segment(store, shard.rows) for shard in shards)
     ]
     centres, homes = map(np.concatenate, zip(*parts, strict=True))
-    return write_segment(
-        store, "router", {"regions": Segment(store, regions)["centres"], "centres": centres, "homes": homes}
-    )
+    arrays = {"regions": Segment(store, regions)["centres"], "centres": centres, "homes": homes}
+    return write_segment(store, "router", arrays)

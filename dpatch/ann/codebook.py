@@ -8,6 +8,7 @@ from typing import TypedDict
 import numpy as np
 
 from dpatch.ann.vectors import Vectors
+from dpatch.cells.copies import first_equal
 from dpatch.clustering import lbg
 from dpatch.runtime.cache import arrays_of
 from dpatch.runtime.journal import Journal
@@ -23,8 +24,10 @@ class _Pool(TypedDict):
     count: int
 
 
-def _draw(store: Store, parts: Sequence[Vectors], seed: Sequence[int]) -> _Pool:
+def _draw(store: Store, parts: Sequence[Vectors], seed: Sequence[int], distinct: bool) -> _Pool:
     vectors = np.concatenate([part.load()[0] for part in parts])
+    if distinct:
+        vectors = vectors[np.unique(first_equal(vectors))]
     shuffled = vectors[np.random.default_rng(seed).permutation(len(vectors))]
     return _Pool(vectors=write_segment(store, "sample", {"vectors": shuffled}), count=len(vectors))
 
@@ -47,7 +50,10 @@ def learn_codebook(
     even: bool = False,
     effort: lbg.Effort = lbg.THOROUGH,
 ) -> Ref:
-    """A segment with `centres` of the given shape (clusters, dimensions), and the `counts` of the last batch."""
+    """A segment with `centres` of the given shape (clusters, dimensions), and the `counts` of the last batch.
+
+    `even` clusters have about equally many distinct vectors.
+    """
     store, runner, (size, dimensions) = journal.store, journal.runner, shape
     key, steps = digest(key, size, seed, even, effort), lbg.schedule(size, effort)
 
@@ -56,7 +62,7 @@ def learn_codebook(
         wanted = min(max(max(step.batch for step in steps), 20_000), total)
         sample = [part.thinned(wanted / total, seed + 1) for part in parts]
         count = min(max(math.ceil(wanted * dimensions / 2**21), 4), len(sample))
-        tasks = [partial(_draw, store, sample[n::count], (seed, n)) for n in range(count)]
+        tasks = [partial(_draw, store, sample[n::count], (seed, n), even) for n in range(count)]
         pools: list[_Pool] = [pool for pool in journal.map("draw-sample", key, tasks) if pool["count"]]
         drawn = sum(pool["count"] for pool in pools)
 
@@ -81,6 +87,7 @@ def learn_codebook(
                 [partial(_statistics, store, windows[n::count]) for n in range(count)],
                 codebook,
                 quiet=True,
+                resident=True,
             )
             codebook = lbg.advance(
                 codebook, sums, steps[number].clusters, np.random.default_rng([seed, number]), even=even

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from dpatch.ann.build import Space, is_routed, row_bytes
+from dpatch.ann.build import Space, is_routed
 from dpatch.ann.index import resident_bytes
-from dpatch.cells.graph import DEGREE
+from dpatch.ann.shards import graph_bytes
 from dpatch.runtime import exchange
 from dpatch.settings import Settings
 
@@ -23,22 +23,20 @@ class IndexCost(NamedTuple):
 
 
 def index_cost(count: int, part: float, space: Space, settings: Settings) -> IndexCost:
-    """For `count` vectors that come in parts of `part`."""
-    layout, routed, row = (
-        space.layout(count, settings),
-        is_routed(count, settings),
-        row_bytes(space.dimensions),
-    )
-    graph, moved = routed and settings.index == "nndescent", count * row
-    shards = layout.shards if routed else math.ceil(count / layout.shard_size)
-    run = min(max(part * row, exchange.RUN_BYTES), moved)
-    rounds = routed * (2 if exchange.regrouping(math.ceil(moved / run), shards, moved) else 1)
+    """For `count` of a model's patches, which come in parts of `part`."""
+    layout, routed, floats = space.layout(count, settings), is_routed(count, settings), 4 * space.dimensions
+    graph = routed and (settings.index == "nndescent" or (settings.index == "auto" and space.tangents > 0))
+    shards, moved = layout.shards if routed else math.ceil(count / layout.shard_size), count * space.row_bytes
+    run = min(max(part, space.run_rows if routed else layout.shard_size), count)
+    rounds = routed * (2 if exchange.regrouping(math.ceil(count / run), shards, moved) else 1)
+    cells = count / layout.cell_size * routed
+    slot = space.dimensions + 9.4 + graph * graph_bytes(min(count, layout.shard_size))
     return IndexCost(
         shards,
-        stored=count * (1.06 if routed else 1) * (4 * space.dimensions + 24 + graph * 4 * DEGREE),
+        stored=(count + 8 * cells) * slot + 4 * floats * cells,
         temporary=rounds * moved,
-        sending=3 * run,
-        building=min(count, layout.shard_size) * row * (6 if graph else 4),
-        router=routed * 3 * count / layout.cell_size * row,
+        sending=3 * run * (floats + 24),
+        building=min(count, layout.shard_size) * (floats + 24) * (5 if graph else 3),
+        router=3 * cells * (floats + 28),
         loaded=resident_bytes(count, space.dimensions, graph),
     )

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dpatch.ann.shards import StoredShard
 from dpatch.ann.tiers import ShardRecord, Tier
 from dpatch.cells.graph import DEGREE
 from dpatch.cells.layout import is_coded
@@ -47,6 +48,7 @@ class Index:
     # Some groups, rising, and the fold of each. A query from one of them matches no group of its fold.
     folded: np.ndarray = field(default_factory=_nothing)
     folds: np.ndarray = field(default_factory=_nothing)
+    first_owners: bool = False  # whether a vector that rows share stands for the first of them alone
 
     @cached_property
     def shards(self) -> list[tuple[Tier, ShardRecord]]:
@@ -54,7 +56,7 @@ class Index:
 
     @property
     def nbytes(self) -> int:
-        return sum(resident_bytes(tier.count, tier.dimensions, tier.has_graph) for tier in self.tiers)
+        return sum(resident_bytes(tier.distinct, tier.dimensions, tier.has_graph) for tier in self.tiers)
 
     def is_routed(self, request: Request) -> bool:
         return not request.exact and any(tier.tuning for tier in self.tiers)
@@ -76,20 +78,22 @@ class Index:
         coded = tier.router is not None and is_coded(tier.dimensions, queries.rows.shape[1] - 1)
 
         def load() -> Shard:
-            segment = opened(self.store, record.rows)
-            sources = {"vectors": segment, "tags": segment}
-            if record.graph:
-                sources["graph"] = opened(self.store, record.graph)
-
-            def fetch(ranges: list[tuple[int, int]]) -> Iterator[dict[str, np.ndarray]]:
-                arrays = zip(*(one.ranges(name, ranges) for name, one in sources.items()), strict=True)
-                return (dict(zip(sources, parts, strict=True)) for parts in arrays)
-
+            stored = StoredShard(self.store, record)
+            owners = None if self.first_owners else stored.owners()
             return Shard(
-                segment["starts"], tier.dimensions, fetch, self._retag, has_graph=tier.has_graph, coded=coded
+                stored.starts,
+                tier.dimensions,
+                stored.fetch,
+                self._retag,
+                has_graph=tier.has_graph,
+                coded=coded,
+                owners=owners,
             )
 
-        return CACHE.get(("shard", *key_of(self.store, record.rows), self._view, coded), load)
+        # Another view of a shard takes the place of this one, or each `remove` would leave a copy behind.
+        shared = "owners" in opened(self.store, record.rows).arrays
+        version = self._view, tier.has_graph, self.first_owners and shared
+        return CACHE.get(("shard", *key_of(self.store, record.rows), coded), load, version=version)
 
     @cached_property
     def _view(self) -> tuple[bytes, ...]:

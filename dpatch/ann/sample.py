@@ -1,7 +1,12 @@
-"""The queries that an index is tuned on: some of its own vectors, with their true neighbours in other images."""
+"""The queries that an index is tuned on: some of its own vectors, with their true neighbours in other images.
+
+A new image has no twin in the index, so neither may these: equal vectors count once, and images that are
+copies of each other count as one.
+"""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +15,7 @@ import numpy as np
 from dpatch.ann.index import Index
 from dpatch.ann.tiers import Tier
 from dpatch.ann.vectors import Vectors
+from dpatch.cells.copies import first_equal
 from dpatch.cells.layout import cells_within, regions_within
 from dpatch.cells.shard import Search
 from dpatch.kernels.centres import nearest
@@ -25,8 +31,12 @@ _QUERIES_WITH_TANGENTS = 1200
 _GUESSING_EFFORT = 8
 _TASK_VECTORS = 2**21
 
+# A twin lies within this share of the squared distance to the last of so many neighbours.
+_TWIN_SHARE, _NEIGHBOURS = 0.05, 16
+
 
 class Sample(NamedTuple):
+    view: Index  # the index as the queries see it
     queries: Queries
     truth: np.ndarray  # (queries, k): the squared distances of the nearest neighbours
     hasty_misses: (
@@ -34,77 +44,114 @@ class Sample(NamedTuple):
     )
 
 
+class _Hits(NamedTuple):
+    found: Neighbours
+
+    def __add__(self, other: "_Hits") -> "_Hits":  # type: ignore[override]
+        merged = Neighbours(*(part.copy() for part in self.found))
+        merged.merge(np.arange(len(merged.ids)), other.found, False)
+        return _Hits(merged)
+
+
 def shard_groups(tier: Tier, threads: int) -> list[list[int]]:
     """The shards of each task. A task routes all queries, so there is one for a thread unless it would be long."""
-    shards = len(tier.shards)
-    count = min(math.ceil(tier.count / _TASK_VECTORS / threads) * threads, shards)
-    return [own.tolist() for own in np.array_split(np.arange(shards), count)]
+    count = min(math.ceil(tier.count / _TASK_VECTORS / threads) * threads, len(tier.shards))
+    return [numbers.tolist() for numbers in np.array_split(np.arange(len(tier.shards)), count)]
+
+
+def _search(
+    runner: Runner, way: Callable[..., _Hits], how: Search, index: Index, *shared: object
+) -> Neighbours:
+    tasks = [partial(way, numbers, how) for numbers in shard_groups(index.tiers[0], runner.threads)]
+    return runner.reduce("search-exactly", tasks, (index, *shared), resident=True).found
 
 
 def draw_sample(runner: Runner, index: Index, parts: Sequence[Vectors], k: int, seed: int) -> Sample:
     """For an index of one tier, made of `parts`."""
-    tier = index.tiers[0]
-    asked = min(max(tier.count // _VECTORS_PER_QUERY, _LEAST_QUERIES), _MOST_QUERIES)
-    share = 1.05 * asked / sum(part.count for part in parts)
+    distinct = index.tiers[0].distinct
+    asked = min(max(distinct // _VECTORS_PER_QUERY, _LEAST_QUERIES), _MOST_QUERIES)
+    share = 1.05 * asked / distinct
     thinned = [part.thinned(share, seed + 2) for part in parts]
-    tasks = [partial(_queries, own) for own in bundles(thinned, [1] * len(parts), max(len(parts) / 16, 1))]
-    queries = Queries(*map(np.concatenate, zip(*runner.reduce("sample-queries", tasks), strict=True)))
-    live = np.random.default_rng(seed).permutation(np.flatnonzero(~np.isin(queries.skip, index.removed)))
-    queries = queries.take(live[: asked if queries.rows.shape[1] == 1 else _QUERIES_WITH_TANGENTS])
+    tasks = [partial(_queries, some) for some in bundles(thinned, [1] * len(parts), max(len(parts) / 16, 1))]
+    queries = _distinct(runner.reduce("sample-queries", tasks))
+    order = np.random.default_rng(seed).permutation(len(queries.rows))
+    queries = queries.take(order[: asked if queries.rows.shape[1] == 1 else _QUERIES_WITH_TANGENTS])
 
-    def distances(search: Callable[..., _Nearest], how: Search, *more: np.ndarray) -> np.ndarray:
-        searches = [partial(search, own, how) for own in shard_groups(tier, runner.threads)]
-        return runner.reduce("search-exactly", searches, (index, queries, *more)).found.distances
-
-    guess, hasty = distances(_guess, Search(k)), distances(_guess, Search(1, worst_rounding=False))
-    truth = distances(_truth, Search(k), guess[:, -1].copy())
+    index = replace(index, first_owners=True)
+    index, queries = _apart_from_twins(index, queries, _search(runner, _guess, _TWIN_SEARCH, index, queries))
+    guess = _search(runner, _guess, Search(k), index, queries).distances
+    hasty = _search(runner, _guess, Search(1, worst_rounding=False), index, queries).distances
+    truth = _search(runner, _truth, Search(k), index, queries, guess[:, -1].copy()).distances
     usable = np.flatnonzero(np.isfinite(truth[:, -1]))
     misses = np.count_nonzero(hasty > guess[:, :1] * (1 + 1e-5)) / max(len(guess), 1)
-    return Sample(queries.take(usable), truth[usable], float(misses))
+    return Sample(index, queries.take(usable), truth[usable], float(misses))
 
 
-class _Nearest(NamedTuple):
-    found: Neighbours
+_TWIN_SEARCH = Search(_NEIGHBOURS, by_group=True)
 
-    def __add__(self, other: "_Nearest") -> "_Nearest":  # type: ignore[override]
-        merged = Neighbours(*(part.copy() for part in self.found))
-        merged.merge(np.arange(len(merged.ids)), other.found, False)
-        return _Nearest(merged)
+
+def _apart_from_twins(index: Index, queries: Queries, found: Neighbours) -> tuple[Index, Queries]:
+    """Make one fold of two groups where half the queries of one have a twin in the other, and leave out the
+    queries that then still have one.
+    """
+    from scipy.sparse import coo_array, csgraph
+
+    last = np.where(found.ids >= 0, found.distances, 0).max(axis=1, keepdims=True)
+    rows, ranks = np.nonzero(found.distances <= _TWIN_SHARE * last)
+    if len(rows) < 0.02 * len(last):
+        return index, queries
+    groups, numbers = np.unique(np.r_[queries.skip, found.labels[rows, ranks]], return_inverse=True)
+    askers, twins = np.split(numbers, [len(last)])
+    voters, candidates = np.unique(np.c_[rows, twins], axis=0).T
+    pairs, votes = np.unique(np.c_[askers[voters], candidates], axis=0, return_counts=True)
+    pairs = pairs[2 * votes >= np.bincount(askers)[pairs[:, 0]]]
+    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), (len(groups), len(groups)))
+    folds = csgraph.connected_components(links, directed=False)[1]
+    left = folds[twins] != folds[askers[rows]]
+    # Where nearly every vector has a twin close by, new ones will have too. An equal one is no test, though.
+    if len(np.unique(rows[left])) > 0.75 * len(last):
+        left &= found.distances[rows, ranks] == 0
+    kept = np.delete(np.arange(len(last)), rows[left])
+    return replace(index, folded=groups, folds=folds), queries.take(kept)
+
+
+def _distinct(parts: Sequence[Queries]) -> Queries:
+    queries = Queries(*map(np.concatenate, zip(*parts, strict=True)))
+    return queries.take(np.unique(first_equal(queries.rows[:, 0])))
 
 
 def _queries(parts: Sequence[Vectors]) -> list[Queries]:
-    return [part.queries() for part in parts]
+    return [_distinct([_distinct([part.queries()]) for part in parts])]
 
 
-def _guess(numbers: list[int], how: Search, shared: tuple[Index, Queries]) -> _Nearest:
+def _guess(numbers: list[int], how: Search, shared: tuple[Index, Queries]) -> _Hits:
     index, queries = shared
     total = Neighbours.empty(len(queries.rows), how.k)
     routes = index.router(index.tiers[0]).route(queries, _GUESSING_EFFORT)
     for number in numbers:
         rows, probes = routes.to(number)
-        shard = index.shard(*index.shards[number], queries)
-        total.merge(rows, shard.search(queries.take(rows), probes, how)[0], False)
-    return _Nearest(total)
+        total.merge(rows, index.scan(number, queries.take(rows), probes, how)[0], False)
+    return _Hits(total)
 
 
-def _truth(numbers: list[int], how: Search, shared: tuple[Index, Queries, np.ndarray]) -> _Nearest:
+def _truth(numbers: list[int], how: Search, shared: tuple[Index, Queries, np.ndarray]) -> _Hits:
     """The true neighbours, which lie within the squared distances `bounds`."""
     index, queries, bounds = shared
-    total, vectors = Neighbours.empty(len(queries.rows), how.k), queries.rows[:, 0]
-    regions = opened(index.store, index.tiers[0].router)["regions"]
-    own = regions[nearest(vectors, regions)[0]]
+    total, vectors, tier = Neighbours.empty(len(queries.rows), how.k), queries.rows[:, 0], index.tiers[0]
+    assert tier.router is not None
+    regions = opened(index.store, tier.router)["regions"]
+    nearest_regions = regions[nearest(vectors, regions)[0]]
     for number in numbers:
-        tier, record = index.shards[number]
-        segment = opened(index.store, record.rows)
+        segment = opened(index.store, tier.shards[number].rows)
         homes, places = np.unique(segment["homes"], return_inverse=True)
         near, rows = np.ones((len(vectors), len(homes)), np.bool_), np.arange(len(vectors))
         if queries.rows.shape[1] == 1:
-            near = regions_within(vectors, bounds, own, regions[homes])
+            near = regions_within(vectors, bounds, nearest_regions, regions[homes])
             rows = np.flatnonzero(near.any(axis=1))
         visitors = queries.take(rows)
         near = near[rows][:, places] & cells_within(
             visitors, bounds[rows], segment["centres"], segment["radii"]
         )
         probes = Probes.of(near.sum(axis=1), np.nonzero(near)[1])
-        total.merge(rows, index.shard(tier, record, queries).search(visitors, probes, how)[0], False)
-    return _Nearest(total)
+        total.merge(rows, index.scan(number, visitors, probes, how)[0], False)
+    return _Hits(total)

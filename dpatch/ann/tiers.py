@@ -10,9 +10,9 @@ from dpatch.store.segments import Ref
 
 class ShardRecord(Record, frozen=True):
     rows: Ref
-    count: int
+    count: int  # distinct vectors
     cells: int
-    graph: Ref | None = None  # the segment with its array `graph`
+    graph: Ref | None = None  # the segment that holds it
 
 
 class Tuning(Record, frozen=True):
@@ -23,6 +23,7 @@ class Tuning(Record, frozen=True):
     recall: float
     probes: float
     visits: float
+    work: float = 0.0  # in scanned vectors
 
     def effort(self, k: int) -> float:
         """A power law through the efforts that were measured."""
@@ -40,6 +41,10 @@ class Tier(Record, frozen=True):
     shards: list[ShardRecord]
     router: Ref | None = None
     tuning: Tuning | None = None
+
+    @property
+    def distinct(self) -> int:
+        return sum(shard.count for shard in self.shards)
 
     @property
     def has_graph(self) -> bool:

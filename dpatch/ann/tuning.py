@@ -29,6 +29,15 @@ _LADDERS = ((0.5, 1, 2, 4, 8, 16), (32,), (64, 128), (256, 512), (1024, 2048), (
 _FINE_STEPS = 7
 
 
+# A walk saves about this share of a scan's work. Linking a vector costs as much as scanning so many in floats.
+_WALK_SAVES, _LINKING_WORK = 0.1, 8000
+
+
+def graph_pays(tier: Tier, tangents: int) -> bool:
+    """Whether a graph would repay its build to a tuned scan, over as many queries as there are vectors."""
+    return bool(tier.tuning and _WALK_SAVES * tier.tuning.work * (1 + tangents) > _LINKING_WORK)
+
+
 class Trial(NamedTuple):
     k: int
     width: int
@@ -44,15 +53,14 @@ def _try(
     routes = {effort: router.route(queries, effort) for effort in {trial.effort for trial in trials}}
     counts = np.zeros((len(trials), len(truth) + 3), np.int64)
     for number in numbers:
-        shard = index.shard(*index.shards[number], queries)
-        for own, trial in zip(counts, trials, strict=True):
+        for tally, trial in zip(counts, trials, strict=True):
             rows, probes = routes[trial.effort].to(number)
-            found, work = shard.search(
-                queries.take(rows), probes, Search(trial.k, False, trial.width, worst_rounding)
+            found, work = index.scan(
+                number, queries.take(rows), probes, Search(trial.k, False, trial.width, worst_rounding)
             )
             # A tie with the true neighbour is a hit.
-            own[rows] += (found.distances <= truth[rows, trial.k - 1, None] * (1 + 1e-5)).sum(axis=1)
-            own[-3:] += work, len(probes.cells), len(rows)
+            tally[rows] += (found.distances <= truth[rows, trial.k - 1, None] * (1 + 1e-5)).sum(axis=1)
+            tally[-3:] += work, len(probes.cells), len(rows)
     return counts
 
 
@@ -62,7 +70,7 @@ def tune(
     """For an index of one tier, made of `parts`. None if only exact search is sure to reach the recall."""
     tier: Tier = index.tiers[0]
     recall += _SPARE * (1 - recall)
-    queries, truth, hasty_misses = draw_sample(runner, index, parts, max(ks), seed)
+    index, queries, truth, hasty_misses = draw_sample(runner, index, parts, max(ks), seed)
     # Dimensions that are alike round alike, and then the likely rounding is too little to allow for.
     worst_rounding = hasty_misses > _ROUNDING_SHARE * (1 - recall)
     groups, count = shard_groups(tier, runner.threads), len(truth)
@@ -73,10 +81,12 @@ def tune(
 
     def measure(trials: list[Trial]) -> None:
         tasks = [partial(_try, group, trials, worst_rounding) for group in groups]
-        for trial, own in zip(
-            trials, runner.reduce("calibrate-index", tasks, (index, queries, truth)), strict=True
+        for trial, tally in zip(
+            trials,
+            runner.reduce("calibrate-index", tasks, (index, queries, truth), resident=True),
+            strict=True,
         ):
-            measured[trial] = (np.minimum(own[:-3], trial.k).mean() / trial.k, *(own[-3:] / count))
+            measured[trial] = (np.minimum(tally[:-3], trial.k).mean() / trial.k, *(tally[-3:] / count))
 
     def least(k: int, width: int) -> float:
         return min(
@@ -99,7 +109,7 @@ def tune(
     measure([Trial(*aim, round(least(*aim) * factor, 3)) for aim in wanted for factor in finer])
     width = min(widths, key=lambda width: measured[Trial(1, width, least(1, width))][1])
     share, work, probes, visits = map(float, measured[Trial(1, width, least(1, width))])
-    if work > 0.75 * tier.count:
+    if work > 0.75 * tier.distinct:
         return None
     efforts = {str(k): float(least(k, width)) for k in ks}
     return Tuning(
@@ -109,4 +119,5 @@ def tune(
         recall=share,
         probes=probes,
         visits=visits,
+        work=work,
     )

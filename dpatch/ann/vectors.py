@@ -1,5 +1,6 @@
 """Parts of a large set of vectors, which tasks load where they run."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,6 +10,7 @@ from dpatch.errors import InputError
 from dpatch.kernels.blocks import GROUP, LARGEST_VALUE
 from dpatch.kernels.scores import Queries
 from dpatch.runtime.arrays import materialise
+from dpatch.store.records import Record
 
 
 class Vectors(Protocol):
@@ -33,28 +35,73 @@ def random_rows(count: int, share: float, rng: np.random.Generator) -> np.ndarra
 
 
 def finite_vectors(values: Any, what: str) -> np.ndarray:
-    """As floats, after making sure that distances between them can be computed."""
-    values = materialise(values) if hasattr(values, "__dask_graph__") else np.asarray(values)
+    """After making sure that distances between them can be computed."""
+    values = np.asarray(materialise(values))
     if values.dtype.kind not in "biuf":
         raise InputError(f"the {what} have the type {values.dtype}; give real numbers")
     if values.size and not -LARGEST_VALUE <= float(values.min()) <= float(values.max()) <= LARGEST_VALUE:
         raise InputError(
             f"the {what} hold NaN, infinity or values past {LARGEST_VALUE:g}; remove or scale those"
         )
-    return values if values.dtype == np.float64 else values.astype(np.float32, copy=False)
+    return values
 
 
-def centred(values: Any, centre: np.ndarray, what: str) -> np.ndarray:
-    return (finite_vectors(values, what) - centre).astype(np.float32, copy=False)
+class Frame(Record, frozen=True):
+    """The index holds (vector − centre) · scale in 32-bit floats, which an offset would cost their digits and
+    whose squares a tiny scale would round to 0.
+    """
+
+    centre: list[float]
+    scale: float = 1.0  # a power of two
+
+    @staticmethod
+    def of(sample: np.ndarray) -> "Frame":
+        sample = sample.astype(np.float64)
+        middle = np.quantile(sample, 0.5, axis=0, method="lower")
+        # An offset that is no larger than the spread does no harm, and leaving it keeps every value exact.
+        offsets = np.abs(sample - middle)
+        centre = np.where(np.abs(middle) > 8 * offsets.mean(axis=0), middle, 0)
+        spread = offsets.mean() or np.abs(middle).max()
+        scale = 2.0 ** min(-math.frexp(spread)[1], 1000) if 0 < spread < 1e-6 else 1.0
+        frame = Frame(centre.tolist(), scale)
+        frame._refuse_blur(sample)
+        return frame
+
+    def _refuse_blur(self, sample: np.ndarray) -> None:
+        from scipy.spatial.distance import cdist
+
+        exact = (sample - self.centre) * self.scale
+        some = exact[:: -(-len(exact) // 64)]
+        if (lost := np.square(some - some.astype(np.float32)).sum(axis=1)).any():
+            apart = cdist(some, exact, "sqeuclidean")
+            if np.mean(100 * lost > np.where(apart > 0, apart, np.inf).min(axis=1)) > 0.25:
+                raise InputError(
+                    "the vectors differ by less than 32-bit floats can tell at their size; "
+                    "scale down the dimensions with very large values, or index far clusters apart"
+                )
+
+    def __call__(self, values: Any, what: str) -> np.ndarray:
+        values, centre = finite_vectors(values, what), np.array(self.centre)
+        if centre.any() or self.scale != 1:
+            values = (values - centre) * self.scale
+            if values.size and np.abs(values).max() > 2 * LARGEST_VALUE:
+                raise InputError(
+                    f"some of the {what} are far larger than the index's vectors; remove or scale those"
+                )
+        return values.astype(np.float32, copy=False)
+
+    def distances(self, squared: np.ndarray) -> np.ndarray:
+        """In the user's units, which may need 64 bits."""
+        return squared if self.scale == 1 else squared.astype(np.float64) / self.scale / self.scale
 
 
 @dataclass(frozen=True)
 class ArrayVectors:
-    """Rows of the user's own array. They are centred, since an offset would cost the scan its digits."""
+    """Rows of the user's own array."""
 
     values: Any
     tags: np.ndarray
-    centre: np.ndarray
+    frame: Frame
 
     @property
     def count(self) -> int:
@@ -62,10 +109,10 @@ class ArrayVectors:
 
     def thinned(self, share: float, seed: int) -> "ArrayVectors":
         rows = random_rows(self.count, share, np.random.default_rng([seed, self.tags[0, 0]]))
-        return ArrayVectors(self.values[rows], self.tags[rows], self.centre)
+        return ArrayVectors(self.values[rows], self.tags[rows], self.frame)
 
     def load(self) -> tuple[np.ndarray, np.ndarray]:
-        return centred(self.values, self.centre, "vectors"), self.tags
+        return self.frame(self.values, "vectors"), self.tags
 
     def queries(self) -> Queries:
         return Queries.of(self.load()[0], self.tags[:, GROUP])

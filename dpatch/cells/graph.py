@@ -1,51 +1,87 @@
-"""A shard's neighbour graph, built by pynndescent and kept as a plain array."""
+"""A shard's neighbour graph, by NN-descent (Dong, Charikar and Li, 2011).
 
-import threading
-import warnings
+It starts from each vector's nearest in the cells around it. Then, round by round, each vector tries the
+neighbours of its neighbours, along the edges in both directions, until few lists change.
+"""
 
 import numpy as np
 
 from dpatch.kernels.blocks import ID, Cells, pack, unpack
+from dpatch.kernels.codes import padded
+from dpatch.kernels.jit import compiled
 from dpatch.kernels.scan import scan
-from dpatch.kernels.scores import Queries
+from dpatch.kernels.scores import Probes, Queries
+from dpatch.kernels.shortlist import Shortlist, offer
+from dpatch.kernels.simd import LANES, squared_length
 
 DEGREE = 12
 
-# Below this, comparing all pairs is quicker than NN-descent.
-_ALL_PAIRS = 256
+# The cells that a vector starts from.
+FIRST_CELLS = 3
 
-# Numba's fallback threading layer aborts the process when two threads enter parallel code.
-_one_at_a_time = threading.Lock()
-
-
-def neighbour_graph(cells: Cells, seed: int) -> np.ndarray:
-    """(slots, DEGREE) int32: the slots nearest to each slot, padded with −1.
-
-    Copies of a vector share one node, the one with the lowest id; else they would list only each other.
-    """
-    slots = np.flatnonzero(cells.tags[:, ID] >= 0)
-    vectors = unpack(cells.blocks)
-    slots = slots[np.argsort(cells.tags[slots, ID], kind="stable")]
-    as_bytes = vectors[slots].view(f"V{vectors.itemsize * vectors.shape[1]}")[:, 0]
-    _, first, inverse = np.unique(as_bytes, return_index=True, return_inverse=True)
-    # In slot order, neighbours lie close together in memory, which speeds NN-descent up.
-    nodes, rank = np.unique(slots[first], return_inverse=True)
-    found = _nearest_nodes(vectors[nodes], seed)
-    others = np.argsort(found == np.arange(len(nodes))[:, None], axis=1, kind="stable")[:, :DEGREE]
-    found = np.take_along_axis(found, others, axis=1)
-    graph = np.full((len(vectors), DEGREE), -1, np.int32)
-    graph[slots] = np.where(found >= 0, nodes[found], -1)[rank[inverse]]
-    return graph
+# The descent ends when a round changes less than this share of the edges.
+_MOST_ROUNDS, _SETTLED = 4, 0.02
 
 
-def _nearest_nodes(vectors: np.ndarray, seed: int) -> np.ndarray:
-    if len(vectors) < _ALL_PAIRS:
-        return scan(pack(vectors), Queries.of(vectors), DEGREE + 1).slots
-    with _one_at_a_time, warnings.catch_warnings():
-        import pynndescent  # Takes seconds, so only where a graph is built.
+def neighbour_graph(cells: Cells, centres: np.ndarray) -> np.ndarray:
+    """(slots, DEGREE) int32: the slots nearest to each slot, padded with −1."""
+    vectors, filled = unpack(cells.blocks), cells.tags[:, ID] >= 0
+    queries, count = Queries.of(vectors), min(FIRST_CELLS, len(centres))
+    scanned = scan(pack(centres), queries, count).slots
+    found = scan(cells, queries, DEGREE + 1, Probes.of(filled * count, scanned[filled].ravel()))
+    cell_of_block = np.repeat(np.arange(len(centres), dtype=np.int32), np.diff(cells.starts) // LANES)
+    for _ in range(_MOST_ROUNDS):
+        edges = _both_ways(found.slots)
+        if (
+            _descend(padded(vectors), cells.tags, edges, scanned, cell_of_block, found)
+            < _SETTLED * found.slots.size
+        ):
+            break
+    others = np.argsort(found.slots == np.arange(len(vectors))[:, None], axis=1, kind="stable")[:, :DEGREE]
+    return np.take_along_axis(found.slots, others, axis=1)
 
-        warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
-        built = pynndescent.NNDescent(
-            vectors, n_neighbors=DEGREE + 1, n_trees=2, n_iters=1, random_state=seed, n_jobs=1
-        )
-        return built.neighbor_graph[0]
+
+@compiled
+def _both_ways(nearest: np.ndarray) -> np.ndarray:
+    """Each slot's nearest, then as many of those that list it, the nearer first; padded with −1."""
+    count, k = nearest.shape
+    edges, used = np.full((count, 2 * k), -1, np.int32), np.full(count, k, np.int32)
+    for rank in range(k):
+        for slot in range(count):
+            other = edges[slot, rank] = nearest[slot, rank]
+            if other >= 0 and other != slot and used[other] < 2 * k:
+                edges[other, used[other]] = slot
+                used[other] += 1
+    return edges
+
+
+@compiled
+def _descend(
+    vectors: np.ndarray,
+    tags: np.ndarray,
+    edges: np.ndarray,
+    scanned: np.ndarray,
+    cell_of_block: np.ndarray,
+    found: Shortlist,
+) -> int:
+    """One round. Returns the number of edges that it changed."""
+    tried, known = np.full(len(vectors), -1, np.int32), np.full(len(cell_of_block), -1, np.int32)
+    delta, changed = np.empty(vectors.shape[1], np.float32), 0
+    for slot in range(len(vectors)):
+        for cell in scanned[slot]:
+            known[cell] = slot
+        for listed in found.slots[slot]:
+            if listed >= 0:
+                tried[listed] = slot
+        for neighbour in edges[slot]:
+            for j in range(edges.shape[1] if neighbour >= 0 else 0):
+                other = edges[neighbour, j]
+                if other < 0 or tried[other] == slot or known[cell_of_block[other // LANES]] == slot:
+                    continue
+                tried[other] = slot
+                for d in range(len(delta)):
+                    delta[d] = vectors[other, d] - vectors[slot, d]
+                distance = squared_length(delta)
+                changed += distance < found.distances[slot, -1]
+                offer(found, slot, distance, other, tags)
+    return changed

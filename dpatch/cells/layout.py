@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpatch.clustering import lbg
-from dpatch.kernels.blocks import ID, LABEL, Cells, pack
+from dpatch.kernels.blocks import ID, LABEL, flat_sizes
 from dpatch.kernels.centres import nearest
 from dpatch.kernels.scores import Queries
 from dpatch.kernels.simd_bytes import MOST_DIMENSIONS
@@ -69,10 +69,10 @@ def group_regions(centres: np.ndarray, weights: np.ndarray, groups: int) -> list
 class Cut(NamedTuple):
     """One shard's cells."""
 
-    cells: Cells
-    centres: np.ndarray  # (cells, D)
-    radii: np.ndarray  # (cells,): how far each reaches from its centre
-    regions: np.ndarray  # (cells,): the region that each lies in
+    order: np.ndarray  # of the rows
+    sizes: np.ndarray  # (cells,)
+    # If it is routed: the cells' `centres`, their `radii`, and `homes`, the region that each lies in.
+    routing: dict[str, np.ndarray]
 
 
 def cut_cells(
@@ -98,8 +98,7 @@ def cut_cells(
     centres = np.stack([cell.mean(axis=0) for cell in np.split(ordered, starts[1:])])
     offsets = ordered - centres.repeat(sizes, axis=0)
     radii = np.sqrt(np.maximum.reduceat(np.einsum("nd,nd->n", offsets, offsets), starts))
-    del offsets
-    return Cut(pack(ordered, tags[order], sizes), centres, radii, np.array(homes, np.int64))
+    return Cut(order, sizes, {"centres": centres, "radii": radii, "homes": np.array(homes, np.int64)})
 
 
 def cells_within(queries: Queries, bounds: np.ndarray, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
@@ -132,10 +131,9 @@ def _squared_distances(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
     return (1 - 1e-12) * lengths - 2 * rows @ points.T
 
 
-def flat_cells(vectors: np.ndarray, tags: np.ndarray) -> Cells:
+def flat_cells(tags: np.ndarray) -> Cut:
     """The layout for exact search, which reads every cell anyway."""
-    order = np.lexsort((tags[:, ID], tags[:, LABEL]))
-    return pack(vectors[order], tags[order])
+    return Cut(np.lexsort((tags[:, ID], tags[:, LABEL])), flat_sizes(len(tags)), {})
 
 
 def _partition(keys: np.ndarray) -> list[np.ndarray]:

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dpatch.cells.copies import Owners
 from dpatch.cells.graph import DEGREE
 from dpatch.cells.walk import Graph, walk
-from dpatch.kernels.blocks import Cells, aligned, fill
+from dpatch.kernels.blocks import GROUP, Cells, aligned, fill
 from dpatch.kernels.byte_scan import byte_scan
 from dpatch.kernels.codes import Codes, padded
 from dpatch.kernels.jit import plain
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Probes, Queries
-from dpatch.kernels.shortlist import Neighbours
+from dpatch.kernels.shortlist import Neighbours, Shortlist
 from dpatch.kernels.simd import LANES
 
 # Cells are fetched in pages of this many slots.
@@ -32,6 +33,7 @@ class Search(NamedTuple):
     per_class: bool = False
     width: int = 0  # of the walk; 0 for none
     worst_rounding: bool = True  # whether a scan in bytes allows for it
+    by_group: bool = False  # give the hits' groups in place of their labels
 
 
 class Shard:
@@ -44,10 +46,11 @@ class Shard:
         *,
         has_graph: bool,
         coded: bool,
+        owners: np.ndarray | None = None,
     ) -> None:
         """`starts` gives each cell's first slot. `retag` may change tags as they come; an id of −1 hides a vector.
 
-        A `coded` shard scans in bytes, and so takes no queries with tangents.
+        A `coded` shard scans in bytes, and so takes no queries with tangents. `owners` are those of shared vectors.
         """
         slots, cells, starts = int(starts[-1]), len(starts) - 1, plain(starts, np.int64)
         walkable = slots if has_graph else 0
@@ -66,6 +69,11 @@ class Shard:
             np.zeros(cells, np.bool_),
         )
         self.nbytes = sum({id(part): part.nbytes for part in (*self.cells, *self.graph)}.values())
+        self._owners = None
+        if owners is not None:
+            retag(owners)
+            self._owners = Owners(owners)
+            self.nbytes += self._owners.nbytes
         self._pages = np.zeros(-(-slots // PAGE), np.bool_)
         self._fetch, self._retag, self._lock = fetch, retag, threading.Lock()
 
@@ -83,7 +91,7 @@ class Shard:
         else:
             found = scan(cells, queries, how.k, probes, per_class=how.per_class)
         if probes is None:
-            return Neighbours.of(found, cells.tags), len(cells.tags) * len(queries.rows)
+            return self._named(found, queries, how), len(cells.tags) * len(queries.rows)
         work = int(np.diff(cells.starts).take(probes.cells).sum())
         if how.width:
             waiting = np.arange(len(queries.rows))
@@ -93,7 +101,15 @@ class Shard:
                 )
                 self._load(wanted)
                 work += walk_cost * measured
-        return Neighbours.of(found, cells.tags), work
+        return self._named(found, queries, how), work
+
+    def _named(self, found: Shortlist, queries: Queries, how: Search) -> Neighbours:
+        named = Neighbours.of(found, self.cells.tags)
+        if self._owners:
+            self._owners.expand(named, found.slots, queries.skip, how.per_class)
+        if how.by_group:
+            named.labels[:] = self.cells.tags[found.slots, GROUP]
+        return named
 
     def _load(self, cells: np.ndarray) -> None:
         if not len(cells):
@@ -120,6 +136,8 @@ class Shard:
         vectors, tags = plain(stored["vectors"]), self.cells.tags[start:stop]
         tags[:] = stored["tags"]
         self._retag(tags)
+        if self._owners:
+            self._owners.retag(tags, start)
         if isinstance(self.cells, Cells):
             fill(self.cells.blocks[start // LANES : stop // LANES], vectors, tags)
         if len(self.graph.vectors):

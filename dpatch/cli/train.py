@@ -70,17 +70,16 @@ def ingest(
 ) -> None:
     """Decode images once, into a Zarr store that any command takes as IMAGES."""
     from dpatch.cli.console import is_large, say_unreadable, working
-    from dpatch.data import ingest as ingesting
     from dpatch.data.sources import open_source
     from dpatch.report.text import shown
     from dpatch.store.files import Store
+    from dpatch.verbs import ingest as ingesting
 
     images, target = open_source(source), Store.at(store)
     with working(options, scheduler, workers, is_large(len(images))) as job:
-        record = ingesting.ingest(job.runner, images, target, Settings.of(options), overwrite)
-    say_unreadable(record["failures"], "left out; `dpatch info --json` lists them")
-    count = sum(shard["count"] for shard in record["images"])
-    print(shown(f"Stored {count:,} images of {len(record['classes']):,} classes in {target}"))
+        stored = ingesting.ingest(job, images, target, Settings.of(options), overwrite)
+    say_unreadable(stored.failures, "left out; `dpatch info --json` lists them")
+    print(shown(f"Stored {stored.image_count:,} images of {len(stored.classes):,} classes in {target}"))
 
 
 @with_settings(ALL)

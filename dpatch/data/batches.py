@@ -72,9 +72,9 @@ class _TrainingBatch:
             for entry in read_images(self.store, *place):
                 image = as_image(entry.picture)
                 if self.change == "disturbed":
-                    yield disturbed(image, np.random.default_rng(entry.id)), entry.id
+                    yield disturbed(image, np.random.default_rng(entry.sample.id)), entry.sample.id
                 else:
-                    yield turned(image, self.change), entry.id
+                    yield turned(image, self.change), entry.sample.id
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dpatch.data.image_shards import Collection, as_image, read_images, read_masks
+from dpatch.data.image_shards import as_image, read_images, read_masks
+from dpatch.data.manifest import read_images_manifest
 from dpatch.errors import StoreError
 from dpatch.runtime.cache import opened
 from dpatch.store.files import Location, Store
-from dpatch.store.manifest import read_manifest, read_root
+from dpatch.store.manifest import read_root
 from dpatch.store.segments import Ref
 
 _CHUNK_VALUES = 2**24
@@ -46,10 +47,10 @@ def open_store(path: Location) -> Any:
     import xarray
 
     store = Store.at(path)
-    record, working = read_manifest(store), read_root(store)[0] == "model"
-    if not record.get("images"):
+    stored, working = read_images_manifest(store), read_root(store)[0] == "model"
+    if not stored:
         raise StoreError(f"{store} holds no images; give a store that `dpatch ingest` wrote")
-    images = Collection(store, record["images"], record["key"], record.get("removed", ()))
+    images = stored.collection(store)
     places = images.locate(np.arange(len(images)))
     shapes, ranges, windowed = (
         np.concatenate([opened(store, pixels)[name][rows] for pixels, rows in places])
@@ -73,7 +74,7 @@ def open_store(path: Location) -> Any:
 
     per_image = {
         "path": images.paths(),
-        "label": [record["classes"][label] if label >= 0 else "" for label in images.labels],
+        "label": stored.labels_of(images),
         "height": shapes[:, 0],
         "width": shapes[:, 1],
         "black": ranges[:, 0],
@@ -85,10 +86,10 @@ def open_store(path: Location) -> Any:
     coordinates["common_type"] = dtype.name
     if any("missing" in opened(store, pixels).arrays for pixels, _ in places):
         coordinates["missing"] = (("image", "y", "x"), lazy(_padded_masks, shape[:2], np.bool_))
-    options = {name: value for name, value in record.get("options", {}).items() if name == "value_range"}
+    options = {name: value for name, value in stored.options.items() if name == "value_range"}
     values = lazy(partial(_padded, dtype=dtype, working=working), shape, dtype)
     return xarray.Dataset(
         {"pixels": (("image", "y", "x", "channel"), values, options)},
         coordinates,
-        {"value_ranges": record["ranges"]},
+        {"value_ranges": stored.ranges},
     )

@@ -1,7 +1,10 @@
 """Images in a segment: one flat array of pixels, with each image's offset, shape, range and mask."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypedDict
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 
@@ -10,6 +13,8 @@ from dpatch.runtime.cache import opened
 from dpatch.store.files import Store, digest
 from dpatch.store.segments import Ref, Segment, write_segment
 
+T = TypeVar("T")
+
 
 class ImageShard(TypedDict):
     pixels: Ref
@@ -17,12 +22,20 @@ class ImageShard(TypedDict):
     area: int  # pixels in all
 
 
-class Entry(NamedTuple):
-    """One image of a collection."""
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """What is being judged, and what is known of it."""
 
     id: int
     label: int  # −1 for none
     path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A sample with its pixels."""
+
+    sample: Sample
     size: tuple[int, int]  # height and width of the user's own upright image
     picture: Picture
 
@@ -53,14 +66,17 @@ def write_images(store: Store, entries: Sequence[Entry]) -> ImageShard:
         "ranges": np.array([picture.range or (np.nan, np.nan) for picture in pictures], np.float64),
         "windowed": np.array([picture.windowed for picture in pictures]),
         "sizes": np.array([entry.size for entry in entries]),
-        "ids": np.array([entry.id for entry in entries], np.int64),
-        "labels": np.array([entry.label for entry in entries], np.int32),
+        "ids": np.array([entry.sample.id for entry in entries], np.int64),
+        "labels": np.array([entry.sample.label for entry in entries], np.int32),
     }
     if any(picture.missing is not None for picture in pictures):
         masks = [np.zeros(0, np.uint8) if p.missing is None else np.packbits(p.missing) for p in pictures]
         arrays["missing"] = np.concatenate(masks)
         arrays["missing_offsets"] = np.append(0, np.cumsum([len(mask) for mask in masks]))
-    notes = {"paths": [entry.path for entry in entries], "types": [p.values.dtype.name for p in pictures]}
+    notes = {
+        "paths": [entry.sample.path for entry in entries],
+        "types": [p.values.dtype.name for p in pictures],
+    }
     area = int(shapes[:, :2].prod(axis=1).sum())
     return ImageShard(pixels=write_segment(store, "images", arrays, notes), count=len(entries), area=area)
 
@@ -96,7 +112,12 @@ def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | No
         values = part.reshape(shapes[row]).astype(segment.notes["types"][row], copy=False)
         low, high = ranges[row]
         picture = Picture(values, (low, high) if low == low else None, windowed[row], missing)
-        yield Entry(ids[row], labels[row], segment.notes["paths"][row], tuple(sizes[row]), picture)
+        yield Entry(Sample(ids[row], labels[row], segment.notes["paths"][row]), tuple(sizes[row]), picture)
+
+
+def _side_by_side(read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    with ThreadPoolExecutor(32) as pool:
+        return list(pool.map(read, items))
 
 
 class Collection:
@@ -107,11 +128,14 @@ class Collection:
     ) -> None:
         self.store, self.shards, self.key = store, list(shards), key
         self.removed = np.array(removed, np.int64)
-        segments = [opened(store, shard["pixels"]) for shard in shards]
-        ids = np.concatenate([segment["ids"] for segment in segments])
+
+        def table(shard: ImageShard) -> tuple[np.ndarray, np.ndarray]:
+            segment = Segment(store, shard["pixels"])
+            return segment["ids"], segment["labels"]
+
+        ids, labels = map(np.concatenate, zip(*_side_by_side(table, shards), strict=True))
         live = ~np.isin(ids, removed)
-        self.ids = ids[live]
-        self.labels = np.concatenate([segment["labels"] for segment in segments])[live]
+        self.ids, self.labels = ids[live], labels[live]
         counts = [shard["count"] for shard in shards]
         self._shard = np.repeat(np.arange(len(shards)), counts)[live]
         self._row = np.concatenate([np.arange(count) for count in counts])[live]
@@ -128,15 +152,20 @@ class Collection:
         return np.bincount(self.labels[self.labels >= 0], minlength=classes)
 
     def without(self, ids: np.ndarray) -> "Collection":
-        removed = np.union1d(self.removed, ids).tolist()
-        return Collection(self.store, self.shards, digest("remove", self.key, removed), removed)
+        rest, kept = copy.copy(self), ~np.isin(self.ids, ids)
+        rest.removed = np.union1d(self.removed, ids)
+        rest.key = digest("remove", self.key, rest.removed.tolist())
+        rest.ids, rest.labels, rest._shard, rest._row = (
+            column[kept] for column in (self.ids, self.labels, self._shard, self._row)
+        )
+        return rest
 
     def paths(self) -> list[str]:
-        return [
-            path
-            for pixels, rows in self.locate(np.arange(len(self)))
-            for path in np.array(opened(self.store, pixels).notes["paths"], object)[rows]
-        ]
+        def of_shard(place: tuple[Ref, np.ndarray]) -> list[str]:
+            paths = Segment(self.store, place[0]).notes["paths"]
+            return [paths[row] for row in place[1].tolist()]
+
+        return [path for some in _side_by_side(of_shard, self.locate(np.arange(len(self)))) for path in some]
 
     def locate(self, positions: np.ndarray) -> list[tuple[Ref, np.ndarray]]:
         """The segments and rows of the images at these positions in the table, in that order."""

@@ -8,21 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpatch import images
-from dpatch.data.image_shards import Collection, Entry, compact_picture, write_images
+from dpatch.data.image_shards import Collection, Entry, Sample, compact_picture, write_images
 from dpatch.data.sources import Part, Source, check_count
-from dpatch.data.survey import Survey, extents_of, joined, survey
+from dpatch.data.survey import Survey, extents_of, joined
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.features.planes import working_shape
 from dpatch.images import Picture, Ranges
-from dpatch.runtime.jobs import writing
-from dpatch.runtime.journal import Journal
-from dpatch.runtime.runner import Runner
+from dpatch.runtime.arrays import fingerprint
+from dpatch.runtime.job import Job
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
-from dpatch.store.manifest import Manifest
 
 MOST_UNREADABLE = 0.05
-_SEGMENT_BYTES = 32 * 2**20
+_MANY_SHARDS, _SEGMENT_BYTES = 4096, 128 * 2**20
 
 
 @dataclass(frozen=True)
@@ -66,16 +64,27 @@ def class_numbers(source: Source, known: Sequence[Any] = ()) -> tuple[list[Any],
 
 
 def images_per_shard(count: int, area: float) -> int:
-    """Enough pixels to be worth a task, and few enough that their patches fit into memory."""
-    return int(np.clip(np.clip(count * area / 16, 2**17, 2**19) / area, 1, 4096))
+    """Enough pixels to be worth a task; and more, where there would be very many shards."""
+    pixels = max(np.clip(count * area / 16, 2**17, 2**19), min(count * area / _MANY_SHARDS, 2**23))
+    return int(np.clip(pixels / area, 1, 4096))
+
+
+class _Samples(NamedTuple):
+    """Column by column, since the client holds those of all tasks."""
+
+    ids: np.ndarray
+    labels: np.ndarray
+    paths: list[str]
+
+    def each(self) -> Iterator[Sample]:
+        return map(Sample, self.ids.tolist(), self.labels.tolist(), self.paths)
 
 
 def _decode(
-    store: Store, part: Part, heads: list[tuple[int, int, str]], prepare: Preparation, working: bool
+    store: Store, part: Part, samples: _Samples, prepare: Preparation, working: bool
 ) -> dict[str, Any]:
-    """`heads` are each image's id, label and path."""
     shards, failures, entries, extents, size = [], [], [], [], 0
-    for head, picture in zip(heads, part.pictures(prepare.settings.frames), strict=True):
+    for sample, picture in zip(samples.each(), part.pictures(prepare.settings.frames), strict=True):
         try:
             if isinstance(picture, UnreadableImage):
                 raise picture
@@ -86,9 +95,9 @@ def _decode(
             elif prepare.settings.value_range:
                 kept = replace(picture, range=prepare.bounds(picture))
         except UnreadableImage as error:
-            failures.append((head[2], str(error)))
+            failures.append((sample.path, str(error)))
             continue
-        entries.append(Entry(*head, (picture.values.shape[0], picture.values.shape[1]), kept))
+        entries.append(Entry(sample, (picture.values.shape[0], picture.values.shape[1]), kept))
         size += kept.values.nbytes
         if size > _SEGMENT_BYTES:
             shards.append(write_images(store, entries))
@@ -99,7 +108,7 @@ def _decode(
 
 
 def ingest_images(
-    journal: Journal,
+    job: Job,
     source: Source,
     labels: np.ndarray,
     seen: Survey,
@@ -114,27 +123,28 @@ def ingest_images(
     """Store the source's images, or its `rows`. They fix the range of each kind that is not `fixed` yet."""
     rows = np.arange(len(source)) if rows is None else rows
     check_count(first_id + len(source))
-    journal.runner.reach(source.places())
+    job.runner.reach(source.places())
     area = seen.working_area(settings) if working else float(seen.shapes.prod(axis=1).mean()) / 16
     step = images_per_shard(len(rows), area)
 
     def attempt(ranges: Ranges) -> tuple[str, list[Any]]:
         key = digest(
             source.key,
-            rows.tolist(),
-            labels.tolist(),
+            fingerprint(rows),
+            fingerprint(labels),
             first_id,
             settings.of_stages("images"),
             settings.keeps_colour,
             ranges,
             clip,
+            working,
         )
         tasks, prepare = [], Preparation(settings, ranges, clip)
         for start in range(0, len(rows), step):
             some = rows[start : start + step]
-            heads = [(first_id + row, int(labels[row]), source.paths[row]) for row in some.tolist()]
-            tasks.append(partial(_decode, journal.store, source.part(some), heads, prepare, working))
-        return key, journal.map("decode-images", key, tasks)
+            samples = _Samples(first_id + some, labels[some], [source.paths[row] for row in some.tolist()])
+            tasks.append(partial(_decode, job.store, source.part(some), samples, prepare, working))
+        return key, job.journal.map("decode-images", key, tasks)
 
     # The sample nearly always foretells the ranges. Where it does not, decode again.
     foretold = {**images.fix_ranges(seen.extents), **(fixed or {})}
@@ -146,7 +156,7 @@ def ingest_images(
     shards = [shard for result in results for shard in result["shards"]]
     if not shards or (failures and source.root is None):
         raise InputError(": ".join(failures[0]))
-    return Ingested(Collection(journal.store, shards, key), ranges, failures)
+    return Ingested(Collection(job.store, shards, key), ranges, failures)
 
 
 def refuse_losses(ingested: Ingested, source: Source, classes: Sequence[Any], labels: np.ndarray) -> None:
@@ -164,31 +174,3 @@ def refuse_losses(ingested: Ingested, source: Source, classes: Sequence[Any], la
         raise InputError(
             f"{what} readable; mend or remove {named}{' and the others' if len(failures) > 3 else ''}"
         )
-
-
-def ingest(
-    runner: Runner, source: Source, store: Store, settings: Settings, overwrite: bool = False
-) -> Manifest:
-    """Make an image store, which keeps each image at its own size and depth."""
-    options = {
-        name: settings.stored()[name] for name in ("value_range", "frames") if name in settings.stored()
-    }
-    key = digest("ingest", source.key, options)
-    with writing(store, "images", "ingest", runner, key, overwrite) as writer:
-        if writer.manifest and writer.manifest["key"] == key and not overwrite:
-            return writer.manifest
-        classes, labels = class_numbers(source)
-        found = ingest_images(
-            writer.journal, source, labels, survey(source, settings.frames), settings, working=False
-        )
-        record = {
-            "key": key,
-            "generation": 1,
-            "options": options,
-            "classes": classes,
-            "ranges": found.ranges,
-            "images": found.collection.shards,
-            "failures": [*source.failures, *found.failures],
-        }
-        writer.commit(record)
-        return record

@@ -87,6 +87,6 @@ def entries_of(collection: Collection, ids: Iterable[int]) -> Iterator[Entry]:
 
 def region_of(entry: Entry, classes: list[Any], box: np.ndarray = WHOLE) -> Region:
     """`box` is relative, and `classes` are those of the model's record."""
-    label = classes[entry.label] if entry.label >= 0 else None
+    label = classes[entry.sample.label] if entry.sample.label >= 0 else None
     place = tuple(in_pixels(box, entry.size).tolist())
-    return Region(entry.path, label, entry.size, place, as_bytes(as_image(entry.picture)))
+    return Region(entry.sample.path, label, entry.size, place, as_bytes(as_image(entry.picture)))

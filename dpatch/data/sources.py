@@ -12,6 +12,7 @@ import xxhash
 from dpatch import images
 from dpatch.data.image_shards import Collection, read_images
 from dpatch.data.labelled import Headers, as_image_array, as_stack, is_labelled, per_image, restored
+from dpatch.data.manifest import read_images_manifest
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.features.points import MOST_IMAGES
 from dpatch.images import Picture, locations
@@ -216,14 +217,13 @@ def _at_path(path: str, need_labels: bool) -> Source:
 
 
 def _from_store(store: Store) -> Source:
-    record = manifest.read_manifest(store)
-    if not record.get("images"):
+    if not (stored := read_images_manifest(store)):
         raise InputError(f"{store} holds no images; give a folder, a CSV file or an ingested store")
-    collection = Collection(store, record["images"], record["key"], record.get("removed", ()))
-    labels = [record["classes"][label] if label >= 0 else "" for label in collection.labels]
-    failures = [(path, cause) for path, cause in record["failures"]]
-    options = record.get("options", {})
-    return _StoreSource(collection.paths(), labels, store.url, collection, options=options, failures=failures)
+    collection = stored.collection(store)
+    paths, labels = collection.paths(), stored.labels_of(collection)
+    return _StoreSource(
+        paths, labels, store.url, collection, options=stored.options, failures=stored.failures
+    )
 
 
 def _in_memory(given: Any) -> Source:

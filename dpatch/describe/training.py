@@ -16,6 +16,7 @@ from dpatch.features.points import patch_ids
 from dpatch.kernels.blocks import GROUP, ID, LABEL
 from dpatch.kernels.scores import Queries
 from dpatch.runtime.job import Job
+from dpatch.runtime.runner import bundles
 from dpatch.settings import Settings
 from dpatch.store.files import digest
 from dpatch.store.records import Record, as_plain
@@ -23,6 +24,9 @@ from dpatch.store.segments import Ref, Segment, write_segment
 
 # A sample takes about this many patches at least from an image that it opens, and so opens fewer.
 _WORTH_OPENING = 4
+
+# The most patches that a task holds at once, unless one image has more.
+PART_PATCHES = 2**18
 
 
 class View(NamedTuple):
@@ -36,24 +40,27 @@ class View(NamedTuple):
 
 
 class Points(Record, frozen=True):
-    """Where the patches of some images of one shard lie."""
+    """Where the patches of some images of one shard lie: those from `start` to `stop` in a segment of points."""
 
     pixels: Ref
     points: Ref
+    start: int
+    stop: int
     total: int
 
 
-def _find_points(pixels: Ref, rows: np.ndarray, descriptor: Descriptor) -> Points:
-    found, ids = [], []
+def _find_points(pixels: Ref, rows: np.ndarray, descriptor: Descriptor) -> list[Points]:
+    found, ids, copies = [], [], COPIES[descriptor.settings.augment]
     for entry in read_images(descriptor.store, pixels, rows):
-        ids.append(entry.id)
-        for copy in range(COPIES[descriptor.settings.augment]):
-            found.append(descriptor.points(turned(as_image(entry.picture), copy)))
+        ids.append(entry.sample.id)
+        found += [descriptor.points(turned(as_image(entry.picture), copy)) for copy in range(copies)]
     offsets = np.append(0, np.cumsum([len(points) for points in found]))
-    arrays = {"points": np.concatenate(found), "offsets": offsets, "rows": rows, "first_id": np.array(ids[0])}
-    return Points(
-        pixels=pixels, points=write_segment(descriptor.store, "points", arrays), total=int(offsets[-1])
-    )
+    arrays = {"points": np.concatenate(found), "offsets": offsets, "images": np.c_[rows, ids]}
+    segment, counts = write_segment(descriptor.store, "points", arrays), np.diff(offsets[::copies])
+    return [
+        Points(pixels, segment, some[0], some[-1] + 1, int(counts[some].sum()))
+        for some in bundles(range(len(ids)), counts.tolist(), PART_PATCHES)
+    ]
 
 
 @dataclass(frozen=True)
@@ -74,21 +81,32 @@ class PatchPart:
 
     def views(self) -> Iterator[View]:
         store, copies = self.descriptor.store, COPIES[self.descriptor.settings.augment]
-        stored = Segment(store, self.found.points).load()
-        offsets, rng = stored["offsets"], np.random.default_rng([self.seed, int(stored["first_id"])])
+        segment, start, stop = Segment(store, self.found.points), self.found.start, self.found.stop
+        images, offsets = (
+            segment.rows("images", start, stop),
+            segment.rows("offsets", start * copies, stop * copies + 1),
+        )
+        every, offsets = segment.rows("points", offsets[0], offsets[-1]), offsets - offsets[0]
+        rng = np.random.default_rng([self.seed, int(images[0, 1])])
         # Each view is opened by chance, and then gives that much more of its points.
         per_view = self.share * self.found.total / (len(offsets) - 1)
         opening = min(per_view / _WORTH_OPENING, 1) if self.share < 1 else 1
         chosen = np.zeros(len(offsets) - 1, np.bool_)
         chosen[random_rows(len(chosen), opening, rng)] = True
         rows = np.flatnonzero(chosen.reshape(-1, copies).any(axis=1))
-        for row, entry in zip(rows, read_images(store, self.found.pixels, stored["rows"][rows]), strict=True):
+        for row, entry in zip(rows, read_images(store, self.found.pixels, images[rows, 0]), strict=True):
             for copy in np.flatnonzero(chosen[row * copies : (row + 1) * copies]).tolist():
-                points = stored["points"][offsets[row * copies + copy] : offsets[row * copies + copy + 1]]
+                points = every[offsets[row * copies + copy] : offsets[row * copies + copy + 1]]
                 if self.share < 1:
                     points = points[random_rows(len(points), self.share / opening, rng)]
                 if len(points):
-                    yield View(entry.id, entry.label, copy, turned(as_image(entry.picture), copy), points)
+                    yield View(
+                        entry.sample.id,
+                        entry.sample.label,
+                        copy,
+                        turned(as_image(entry.picture), copy),
+                        points,
+                    )
 
     def load(self) -> tuple[np.ndarray, np.ndarray]:
         """The vectors (n, D), and their tags (n, 3): each one's id, class and image."""
@@ -139,8 +157,10 @@ class TrainingPatches:
     @cached_property
     def parts(self) -> list[PatchPart]:
         tasks = [partial(_find_points, *place) for place in self.images.locate(np.arange(len(self.images)))]
-        found = self.job.journal.map("find-points", self._points_key, tasks, self.descriptor, into=Points)
-        return [PatchPart(self.descriptor, points) for points in found]
+        found = self.job.journal.map(
+            "find-points", self._points_key, tasks, self.descriptor, into=list[Points]
+        )
+        return [PatchPart(self.descriptor, points) for some in found for points in some]
 
     @property
     def total(self) -> int:

@@ -13,7 +13,7 @@ GRID = (15, 20)
 # A patch's id packs its image, copy, scale, y and x into these numbers of bits, the image highest.
 _ID_BITS = (27, 3, 5, 14, 14)
 _ID_SHIFTS = np.cumsum((0, *_ID_BITS[:0:-1]))[::-1]
-MOST_IMAGES = 2 ** _ID_BITS[0]
+MOST_IMAGES, IMAGE_SHIFT = 2 ** _ID_BITS[0], int(_ID_SHIFTS[0])
 
 
 def patch_ids(image: int, copy: int, points: np.ndarray) -> np.ndarray:

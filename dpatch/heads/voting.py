@@ -14,6 +14,7 @@ from dpatch.ann.tiers import Tier, describe_tiers
 from dpatch.data.folds import NO_FOLDS, Folds
 from dpatch.describe.base import Descriptor, Need, PatchSet
 from dpatch.describe.training import TrainingPatches
+from dpatch.features.points import IMAGE_SHIFT
 from dpatch.heads.base import Cost, Evidence, Head, Shape
 from dpatch.heads.scoring import held_out_scores
 from dpatch.rules.calibration import HeldOut, first_as_good
@@ -32,9 +33,12 @@ _TUNING_PATCHES, _TUNING_IMAGES = 50_000, 60
 _RETUNE_SHARE = 0.1
 
 
+def _space(descriptor: Descriptor) -> build.Space:
+    return build.Space(descriptor.dimensions, descriptor.tangents, IMAGE_SHIFT)
+
+
 def _tier(training: TrainingPatches) -> Tier:
-    descriptor = training.descriptor
-    space = build.Space(descriptor.dimensions, descriptor.tangents)
+    space = _space(training.descriptor)
     return build.build_tier(training.job, training.key, training.parts, space, training.settings)
 
 
@@ -133,7 +137,7 @@ class Voting(Head):
 
     @classmethod
     def cost(cls, shape: Shape, descriptor: Descriptor) -> Cost:
-        space = build.Space(descriptor.dimensions, descriptor.tangents)
+        space = _space(descriptor)
         index = index_cost(round(shape.views * shape.patches), shape.task_patches, space, descriptor.settings)
         needs = (Need(index.sending, "lower patches or size"), Need(index.building, "lower shard_size"))
         return Cost(index.stored, index.temporary, needs, index.router, index.loaded, index.shards)

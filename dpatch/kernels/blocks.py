@@ -49,20 +49,25 @@ def numbered(count: int) -> np.ndarray:
     return tags
 
 
+def flat_sizes(count: int) -> np.ndarray:
+    return np.diff(np.arange(0, count, FLAT_CELL), append=count)
+
+
 def pack(vectors: np.ndarray, tags: np.ndarray | None = None, sizes: np.ndarray | None = None) -> Cells:
     """Lay out `vectors` (n, D) in consecutive cells of the given sizes, or in a flat layout."""
     count, dimensions = vectors.shape
     if sizes is None:
-        sizes = np.array([min(FLAT_CELL, count - start) for start in range(0, count, FLAT_CELL)], np.int64)
+        sizes = flat_sizes(count)
     tags = numbered(count) if tags is None else plain(tags, np.int64)
-    slot_vectors, slot_tags, starts = _into_slots(plain(vectors), tags, plain(sizes, np.int64))
+    slot_vectors, slot_tags, starts = into_slots(plain(vectors), tags, plain(sizes, np.int64))
     blocks = aligned((len(slot_tags) // LANES, dimensions + 1, LANES))
     fill(blocks, slot_vectors, slot_tags)
     return Cells(blocks, slot_tags, starts)
 
 
 @compiled
-def _into_slots(vectors: np.ndarray, tags: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+def into_slots(vectors: np.ndarray, tags: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The vectors and tags of consecutive cells, each filled up with vacant slots; and the cells' starts."""
     starts = np.zeros(len(sizes) + 1, np.int64)
     for cell in range(len(sizes)):
         starts[cell + 1] = starts[cell] + (sizes[cell] + LANES - 1) // LANES * LANES

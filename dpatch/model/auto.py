@@ -146,7 +146,7 @@ def _candidates(job: Job, training: Training) -> list[_Candidate]:
     else:
         rows = even_sample(training.labels, size, training.first.seed)
         images = ingest_images(
-            job.journal, training.source, training.labels, training.seen, training.first, rows=rows
+            job, training.source, training.labels, training.seen, training.first, rows=rows
         ).collection
     candidates = []
     for name, settings in usable.items():

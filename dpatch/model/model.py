@@ -92,7 +92,9 @@ class Model:
 
     @property
     def preparation(self) -> Preparation:
-        return Preparation(replace(self.settings, **self.overrides), self.manifest.ranges)
+        return Preparation(
+            replace(self.settings, **self.overrides), self.manifest.ranges, self.manifest.clips
+        )
 
     def reading(self, options: Mapping[str, Any]) -> "Model":
         """The same model, reading new files with the `value_range` and `frames` among the options."""
@@ -135,7 +137,7 @@ class Model:
     @cached_property
     def images(self) -> Collection:
         self.require_images()
-        return Collection(self.store, self.manifest.images, self.manifest.key, self.manifest.removed)
+        return self.manifest.collection(self.store)
 
     def combined(self, scores: Sequence[np.ndarray]) -> np.ndarray:
         """The model's score (images, `classes`), from each member's for all class numbers."""

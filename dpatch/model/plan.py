@@ -13,6 +13,7 @@ from dpatch.data.ingest import images_per_shard
 from dpatch.data.survey import Survey
 from dpatch.describe import descriptor_type
 from dpatch.describe.base import Need
+from dpatch.describe.training import PART_PATCHES
 from dpatch.errors import InputError
 from dpatch.features.planes import COPIES
 from dpatch.heads import head_type
@@ -96,7 +97,9 @@ def plan(seen: Survey, classes: int, settings: Settings) -> Plan:
     for recipe in settings.members():
         descriptor, copies = descriptor_type(recipe)(Store(""), recipe), COPIES[recipe.augment]
         each = patches_per_image(seen, recipe)
-        shape = Shape(seen.count, classes, seen.count * copies, each, per_shard * copies * each)
+        shape = Shape(
+            seen.count, classes, seen.count * copies, each, min(per_shard * copies * each, PART_PATCHES)
+        )
         costs.append(head_type(recipe.rule).cost(shape, descriptor))
         one_image = Need(
             each * 4 * descriptor.dimensions * (4 + 3 * descriptor.tangents), "lower patches or size"

@@ -71,7 +71,7 @@ def _with_index(job: Job, store: Store) -> Model:
             "seed": model.settings.seed,
             "shard_size": model.settings.shard_size,
         }
-        settings = Settings.of(search_recipe(int(np.median(shapes.min(axis=1)))) | shared | {"index": "scan"})
+        settings = Settings.of(search_recipe(int(np.median(shapes.min(axis=1)))) | shared)
         search = search_member(job, model.images, len(model.manifest.classes), settings)
         return commit_generation(writer, model.manifest.but(search=search))
 

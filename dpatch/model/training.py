@@ -47,7 +47,7 @@ def first_manifest(
         settings=settings.stored(),
         classes=list(classes),
         class_sizes=found.collection.class_sizes(len(classes)).tolist(),
-        ranges={kind: (low, high) for kind, (low, high) in found.ranges.items()},
+        ranges=found.ranges,
         images=found.collection.shards,
         next_id=len(source),
         failures=[*source.failures, *found.failures],
@@ -94,7 +94,7 @@ class Training:
         return plan(self.seen, len(self.classes), settings or self.first)
 
     def ingest(self, job: Job, settings: Settings) -> Ingested:
-        found = ingest_images(job.journal, self.source, self.labels, self.seen, settings)
+        found = ingest_images(job, self.source, self.labels, self.seen, settings)
         refuse_losses(found, self.source, self.classes, self.labels)
         return found
 

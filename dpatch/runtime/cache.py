@@ -19,7 +19,14 @@ class Cache:
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, load: Callable[[], T], size: Callable[[Any], int] = lambda v: v.nbytes) -> T:
+    def get(
+        self,
+        key: Hashable,
+        load: Callable[[], T],
+        size: Callable[[Any], int] = lambda v: v.nbytes,
+        version: Any = None,
+    ) -> T:
+        key = key, version
         with self._lock:
             if key in self._entries:
                 self._entries.move_to_end(key)

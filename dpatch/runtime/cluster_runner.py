@@ -81,7 +81,13 @@ class ClusterRunner(Runner):
             return work.results(list(work.submitted(tasks, shared)))
 
     def reduce(
-        self, stage: str, tasks: Sequence[Callable[..., T]], shared: Any = None, *, quiet: bool = False
+        self,
+        stage: str,
+        tasks: Sequence[Callable[..., T]],
+        shared: Any = None,
+        *,
+        quiet: bool = False,
+        resident: bool = False,
     ) -> T:
         # A few small results come quicker without a task that adds them.
         if len(tasks) <= 4:

@@ -96,7 +96,13 @@ class Runner(Watcher):
         raise NotImplementedError
 
     def reduce(
-        self, stage: str, tasks: Sequence[Callable[..., T]], shared: Any = None, *, quiet: bool = False
+        self,
+        stage: str,
+        tasks: Sequence[Callable[..., T]],
+        shared: Any = None,
+        *,
+        quiet: bool = False,
+        resident: bool = False,
     ) -> T:
         """The sum of the tasks' results, added as a tree."""
         raise NotImplementedError
@@ -143,7 +149,13 @@ class ThreadRunner(Runner):
         return list(self._results(stage, tasks, shared, quiet))
 
     def reduce(
-        self, stage: str, tasks: Sequence[Callable[..., T]], shared: Any = None, *, quiet: bool = False
+        self,
+        stage: str,
+        tasks: Sequence[Callable[..., T]],
+        shared: Any = None,
+        *,
+        quiet: bool = False,
+        resident: bool = False,
     ) -> T:
         with contextlib.closing(self._results(stage, tasks, shared, quiet)) as results:
             return tree(results, len(tasks), functools.partial(functools.reduce, operator.add))

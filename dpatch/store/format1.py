@@ -36,7 +36,8 @@ def _picked(record: Plain, *names: str) -> Plain:
 
 def migrated(kind: str, manifest: Plain) -> Plain:
     if kind == "index":
-        return manifest | {"tiers": list(map(_tier, manifest["tiers"]))}
+        tiers, frame = list(map(_tier, manifest["tiers"])), _picked(manifest, "centre")
+        return _picked(manifest, "key", "generation", "options", "classes") | {"tiers": tiers, "frame": frame}
     if kind == "model":
         search = _member(manifest["search"]) if "search" in manifest else None
         return manifest | {

@@ -62,13 +62,16 @@ def _grown(job: Job, model: Model, source: Source) -> tuple[ModelManifest, list[
     old, reading = model.manifest, model.preparation.settings
     classes, labels = class_numbers(source, old.classes)
     seen = survey(source, reading.frames)
-    found = ingest_images(job.journal, source, labels, seen, reading, first_id=old.next_id, fixed=old.ranges)
+    found = ingest_images(
+        job, source, labels, seen, reading, first_id=old.next_id, fixed=old.ranges, clip=old.clips
+    )
     refuse_losses(found, source, classes, labels)
     new, tried = found.collection, {*source.paths, *(path for path, _ in source.failures)}
     earlier = [failure for failure in old.failures if failure[0] not in tried]
     manifest = old.but(
         key=digest("add", old.key, new.key),
         classes=classes,
+        ranges=found.ranges,
         next_id=old.next_id + len(source),
         failures=[*earlier, *source.failures, *found.failures],
     )

@@ -76,7 +76,7 @@ def _confirm(
     store: Store, batch: Batch, candidates: Sequence[Sequence[Proposal]], places: list[tuple[Ref, np.ndarray]]
 ) -> list[list[tuple[int, float]]]:
     """For each image of the batch: its candidates' ids and similarities."""
-    pictures = {entry.id: entry.picture for place in places for entry in read_images(store, *place)}
+    pictures = {entry.sample.id: entry.picture for place in places for entry in read_images(store, *place)}
     results: list[list[tuple[int, float]]] = []
     for (image, _), some in zip(batch.images(), candidates, strict=True):
         results.append([])
@@ -177,6 +177,6 @@ def audit(
         ]
         pictured += [doubt[0] for doubt in doubts[:_PICTURED]]
     pictures |= {
-        (e.path, True): region_of(e, classes).picture for e in entries_of(stored, stored.ids[pictured])
+        (e.sample.path, True): region_of(e, classes).picture for e in entries_of(stored, stored.ids[pictured])
     }
     return Audit(len(stored), len(others or ()), threshold, duplicates, suspects, unreadable, pictures)

@@ -79,7 +79,7 @@ def _witnesses(
 def _neighbours(model: Model, similar: np.ndarray, sides: list[int]) -> list[tuple[Region, float]]:
     rows = similar[np.isin(similar[:, 1], sides)]
     entries = entries_of(model.images, rows[:, 2].astype(int))
-    regions = {entry.id: region_of(entry, model.manifest.classes) for entry in entries}
+    regions = {entry.sample.id: region_of(entry, model.manifest.classes) for entry in entries}
     return [(regions[int(image)], float(divergence)) for divergence, _, image in rows]
 
 

@@ -52,7 +52,7 @@ def index_images(job: Job, indexing: Indexing, store: Store, overwrite: bool = F
     with job.writing(store, "model", "index", indexing.key, overwrite) as (job, writer):
         if overwrite or writer.manifest is None:
             classes, labels = class_numbers(source)
-            found = ingest_images(job.journal, source, labels, indexing.seen, settings)
+            found = ingest_images(job, source, labels, indexing.seen, settings)
             refuse_losses(found, source, classes, labels)
             manifest = first_manifest(indexing.key, source, classes, found, settings)
             writer.commit(

@@ -43,7 +43,7 @@ def describe(store: Store) -> dict[str, Any]:
         "images": images.image_count,
         "image_shards": len(images.images),
         "classes": images.classes,
-        "value_ranges": {name: list(bounds) for name, bounds in images.ranges.items()},
+        "value_ranges": images.ranges,
         "unreadable": [list(failure) for failure in images.failures],
     }
     if kind == "model":

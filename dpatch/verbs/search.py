@@ -18,6 +18,7 @@ from dpatch.errors import InputError
 from dpatch.features.alignment import align, template_of
 from dpatch.features.boxes import in_pixels
 from dpatch.features.planes import resized, scaled_shape, working_shape
+from dpatch.images import known_pixels
 from dpatch.kernels.scores import Queries
 from dpatch.kernels.shortlist import Neighbours
 from dpatch.model.model import Model
@@ -67,9 +68,9 @@ def _judge(
     for entry in read_images(store, pixels, rows):
         image = as_image(entry.picture)
         similarity, place = max(
-            (align(template, image, start) for start in places[entry.id]), key=lambda found: found[0]
+            (align(template, image, start) for start in places[entry.sample.id]), key=lambda found: found[0]
         )
-        judged.append((similarity, entry.id, place / in_pixels(np.ones(4), image.shape)))
+        judged.append((similarity, entry.sample.id, place / in_pixels(np.ones(4), image.shape)))
     return judged
 
 
@@ -113,8 +114,8 @@ class Query:
             raise InputError(f"k cannot be {k!r}; give a whole number of at least 1")
         image = UsersImage.of(source, 0, model.preparation)
         box = _checked_box(box, image.size)
-        values = image.cut(*box).picture.values
-        if (values.min(axis=(0, 1)) == values.max(axis=(0, 1))).all():
+        values = known_pixels(image.cut(*box).picture)
+        if (values == values[:1]).all():
             raise InputError("the query is all one shade; give an image or a box with some detail")
         return Query(image, box, int(k))
 
@@ -150,6 +151,9 @@ def search(job: Job, index: Searchable, query: Query) -> Matches:
     judged = [one for some in job.runner.map("align-pixels", tasks, template_of(pixels)) for one in some]
     best = sorted(judged, key=lambda one: -one[0])[:k]
     boxes = {image: place for _, image, place in best}
-    regions = {e.id: region_of(e, model.manifest.classes, boxes[e.id]) for e in entries_of(images, boxes)}
+    regions = {
+        e.sample.id: region_of(e, model.manifest.classes, boxes[e.sample.id])
+        for e in entries_of(images, boxes)
+    }
     found = [Match(regions[image], max(score, 0), regions[image].box[2] / box[2]) for score, image, _ in best]
     return Matches(replace(whole.region(), box=box), found)

@@ -52,7 +52,7 @@ def _clusters_of(
             if len(rows := np.flatnonzero(homes == number)):
                 row = rows[distances[rows].argmin()]
                 if len(closest) < _MEMBERS or distances[row] < closest[-1][0]:
-                    closest.append((distances[row], entry.path, _tile(image, patches.boxes[row])))
+                    closest.append((distances[row], entry.sample.path, _tile(image, patches.boxes[row])))
                     closest[:] = sorted(closest, key=lambda found: found[0])[:_MEMBERS]
     enough = max(min(max(map(len, members.values())), 3), 1)
     return [

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xxhash
 
-from dpatch.ann.build import Space, build_tier, row_bytes
+from dpatch.ann.build import Space, build_tier
 from dpatch.ann.index import Index, Request
 from dpatch.ann.lookup import TASK_BYTES, look_up
 from dpatch.ann.tiers import Tier
-from dpatch.ann.vectors import ArrayVectors, centred, finite_vectors
+from dpatch.ann.vectors import ArrayVectors, Frame, finite_vectors
 from dpatch.data.batches import cut
 from dpatch.data.manifest import Manifest
 from dpatch.data.sources import plain_labels
@@ -19,6 +18,7 @@ from dpatch.errors import InputError
 from dpatch.kernels.blocks import GROUP, LABEL, numbered
 from dpatch.kernels.scores import Queries
 from dpatch.kernels.shortlist import Neighbours
+from dpatch.runtime.arrays import fingerprint, is_lazy
 from dpatch.runtime.job import Job
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
@@ -30,14 +30,14 @@ MOST_DIMENSIONS = 16_384
 class IndexManifest(Manifest, frozen=True, kw_only=True):
     options: dict[str, Any]
     classes: list[Any] | None
-    centre: list[float]  # taken from all vectors
+    frame: Frame
     tiers: list[Tier]
 
 
 def _matrix(values: Any, what: str) -> Any:
     values = values.data if hasattr(values, "coords") else values
     try:
-        values = values if hasattr(values, "__dask_graph__") else np.asarray(values)
+        values = values if is_lazy(values) else np.asarray(values)
     except ValueError:
         raise InputError(f"the {what} differ in length; give an array of shape (rows, dimensions)") from None
     if values.ndim != 2 or not 0 < values.shape[1] <= MOST_DIMENSIONS:
@@ -76,52 +76,37 @@ def build_index(
     if tags[:, GROUP].max() == 0:
         tags[:, GROUP] = near
 
-    step = max(TASK_BYTES // 4 // row_bytes(dimensions), 1)
-    content = xxhash.xxh3_128(tags.data)
-    if hasattr(vectors, "__dask_graph__"):
-        content.update(vectors.name.encode())
-    else:
-        for start in range(0, count, step):
-            content.update(
-                np.ascontiguousarray(finite_vectors(vectors[start : start + step], "vectors")).data
-            )
-    options = {name: getattr(settings, name) for name in ("index", "recall", "shard_size", "seed")}
-    key = digest("index", content.hexdigest(), dimensions, classes, options)
+    space, options = Space(dimensions), settings.effective("job", "index")
+    key = digest("index", fingerprint(vectors), fingerprint(tags), classes, options)
     with job.writing(store, "index", "build", key, overwrite) as (job, writer):
         if writer.manifest and not overwrite:
             return as_typed(writer.manifest, IndexManifest)
-        sample = finite_vectors(vectors[:: math.ceil(count / 4096)], "vectors")
-        # An offset that is no larger than the spread does no harm, and leaving it keeps every value exact.
-        middle = np.median(sample, axis=0)
-        centre = np.where(np.abs(middle) > 4 * np.sqrt(sample.var(axis=0).mean()), middle, 0).astype(
-            np.float32
-        )
+        frame = Frame.of(finite_vectors(vectors[:: math.ceil(count / 4096)], "vectors"))
+        step = max(space.run_rows // 4, 1)
         parts = [
-            ArrayVectors(vectors[a : a + step], tags[a : a + step], centre) for a in range(0, count, step)
+            ArrayVectors(vectors[a : a + step], tags[a : a + step], frame) for a in range(0, count, step)
         ]
-        tier = build_tier(job, key, parts, Space(dimensions), settings, ks=(1, 10))
-        manifest = IndexManifest(
-            key=key, options=options, classes=classes, centre=centre.tolist(), tiers=[tier]
-        )
+        tier = build_tier(job, key, parts, space, settings, ks=(1, 10))
+        manifest = IndexManifest(key=key, options=options, classes=classes, frame=frame, tiers=[tier])
         writer.commit(as_plain(manifest))
         return manifest
 
 
 @dataclass(frozen=True)
 class _Asking:
-    centre: np.ndarray
+    frame: Frame
 
     def load(self, values: Any) -> tuple[list[Queries], None]:
-        return [Queries.of(centred(values, self.centre, "queries"))], None
+        return [Queries.of(self.frame(values, "queries"))], None
 
     def finish(self, found: list[Neighbours], context: None) -> Neighbours:
-        return found[0]
+        return found[0]._replace(distances=self.frame.distances(found[0].distances))
 
 
 def search_vectors(
     job: Job, store: Store, manifest: IndexManifest, queries: Any, request: Request
 ) -> Neighbours:
-    queries, centre = _matrix(queries, "queries"), np.array(manifest.centre, np.float32)
+    queries, centre = _matrix(queries, "queries"), manifest.frame.centre
     if queries.shape[1] != len(centre):
         raise InputError(
             f"the queries have {queries.shape[1]} dimensions and the index {len(centre)}; make them match"
@@ -129,8 +114,8 @@ def search_vectors(
     if not len(queries):
         return Neighbours.empty(0, request.k)
     job.runner.reach([store.url])
-    most = max(TASK_BYTES // (row_bytes(len(centre)) + 16 * request.k), 1)
+    most = max(TASK_BYTES // (Space(len(centre)).row_bytes + 16 * request.k), 1)
     spans = cut(len(queries), most, min(job.runner.threads, math.ceil(len(queries) / 1024)))
     searches, batches = [(Index(store, manifest.tiers), request)], (queries[a:b] for a, b in spans)
-    found = list(look_up(job, "search-shards", searches, _Asking(centre), batches, len(spans)))
+    found = list(look_up(job, "search-shards", searches, _Asking(manifest.frame), batches, len(spans)))
     return found[0] if len(found) == 1 else Neighbours(*map(np.concatenate, zip(*found, strict=True)))

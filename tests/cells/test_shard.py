@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dpatch.ann.lookup import resident_bytes
+from dpatch.ann.index import resident_bytes
 from dpatch.cells.graph import neighbour_graph
 from dpatch.cells.layout import (
     CELL_CAP,
@@ -12,6 +12,7 @@ from dpatch.cells.layout import (
     is_coded,
     regions_within,
 )
+from dpatch.cells.rounding import Grids, restored, rounded
 from dpatch.cells.shard import Search, Shard
 from dpatch.kernels.blocks import GROUP, ID, LABEL, numbered, pack, unpack
 from dpatch.kernels.scan import scan
@@ -22,13 +23,14 @@ from tests.oracles import photo_patches, recall, squared_distances, with_tangent
 class Built:
     def __init__(self):
         self.vectors, self.queries = photo_patches(6000, 0), Queries.of(photo_patches(400, 1))
-        self.vectors[:500] = self.vectors[0]
         tags = numbered(6000)
         tags[:, GROUP] = np.arange(6000) % 2
         self.cut = cut_cells(self.vectors, tags, np.zeros(6000, int), 40, np.random.default_rng(0))
-        self.arrays = {"vectors": unpack(self.cut.cells.blocks), "tags": self.cut.cells.tags}
-        self.arrays["graph"] = neighbour_graph(self.cut.cells, 0)
-        self.probes = Probes.of(np.full(400, 2), scan(pack(self.cut.centres), self.queries, 2).slots.ravel())
+        self.cells = pack(self.vectors[self.cut.order], tags[self.cut.order], self.cut.sizes)
+        self.centres, self.radii = self.cut.routing["centres"], self.cut.routing["radii"]
+        self.arrays = {"vectors": unpack(self.cells.blocks), "tags": self.cells.tags}
+        self.arrays["graph"] = neighbour_graph(self.cells, self.centres)
+        self.probes = Probes.of(np.full(400, 2), scan(pack(self.centres), self.queries, 2).slots.ravel())
 
     def shard(self, removed=(), read=None, coded=None):
         def fetch(ranges):
@@ -42,7 +44,7 @@ class Built:
             tags[np.isin(tags[:, GROUP], removed), ID] = -1
 
         coded = self.coded if coded is None else coded
-        return Shard(self.cut.cells.starts, 36, fetch, retag, has_graph=True, coded=coded)
+        return Shard(self.cells.starts, 36, fetch, retag, has_graph=True, coded=coded)
 
 
 @pytest.fixture(scope="module")
@@ -83,16 +85,29 @@ def test_one_query_reads_little_and_gets_the_answer_of_the_batch(built):
         assert sum(stop - start for start, stop in read) < 6000 / 2
 
 
-def test_copies_of_a_vector_have_neighbours_other_than_each_other(arrays):
-    ids = arrays.cut.cells.tags[:, ID]
-    neighbours = arrays.arrays["graph"][(ids >= 0) & (ids < 500)]
-    assert (ids[neighbours[neighbours >= 0]] >= 500).all() and (neighbours >= 0).any(axis=1).all()
+def test_the_graph_lists_the_true_neighbours(arrays):
+    ids, graph = arrays.cells.tags[:, ID], arrays.arrays["graph"]
+    truth = np.argsort(squared_distances(arrays.vectors[:500], arrays.vectors), axis=1)[:, 1:13]
+    listed = ids[graph[np.argsort(np.where(ids < 0, 6000, ids))[:500]]]
+    assert (listed[:, :, None] == truth[:, None]).any(axis=1).mean() >= 0.9
+    assert (graph != np.arange(len(graph))[:, None]).all() and (graph[ids < 0] == -1).all()
 
 
 def test_cells_are_capped_even_when_vectors_are_equal(arrays):
-    cells = arrays.cut.cells
-    assert np.add.reduceat(cells.tags[:, ID] >= 0, cells.starts[:-1]).max() <= CELL_CAP * 40
-    assert np.array_equal(np.sort(cells.tags[cells.tags[:, ID] >= 0, ID]), np.arange(6000))
+    vectors = np.r_[arrays.vectors[:1500], np.zeros((500, 36), np.float32)]
+    cut = cut_cells(vectors, numbered(2000), np.zeros(2000, int), 40, np.random.default_rng(0))
+    assert cut.sizes.max() <= CELL_CAP * 40 and np.array_equal(np.sort(cut.order), np.arange(2000))
+
+
+def test_rounding_moves_a_value_by_half_a_step_of_its_cell(arrays):
+    vectors, (tags, starts) = arrays.arrays["vectors"], arrays.cells[1:]
+    levels, *grids = rounded(vectors, tags, starts)
+    back = restored(levels[100:], 100, starts, Grids(*grids))
+    for start, stop in zip(starts[starts >= 100], starts[starts >= 100][1:], strict=False):
+        filled = start + np.flatnonzero(tags[start:stop, ID] >= 0)
+        assert (
+            np.abs(back[filled - 100] - vectors[filled]) <= np.ptp(vectors[filled], axis=0) / 509 + 1e-6
+        ).all()
 
 
 def test_regions_are_grouped_with_their_neighbours_by_weight():
@@ -110,7 +125,7 @@ def test_cells_within_a_bound_hold_the_true_neighbours(arrays, tangents):
     queries = Queries.of(with_tangents(arrays.queries.rows[:60, 0], tangents, np.random.default_rng(0)))
     shard = arrays.shard(coded=not tangents)
     exact = shard.search(queries, None, Search(4))[0]
-    near = cells_within(queries, exact.distances[:, -1], arrays.cut.centres, arrays.cut.radii)
+    near = cells_within(queries, exact.distances[:, -1], arrays.centres, arrays.radii)
     probes = Probes.of(near.sum(axis=1), np.nonzero(near)[1])
     assert np.array_equal(shard.search(queries, probes, Search(4))[0].ids, exact.ids)
     assert not near.all()

@@ -9,8 +9,9 @@ from dpatch.data.batches import UsersImages
 from dpatch.data.sources import open_source
 from dpatch.features.boxes import in_pixels, unturned
 from dpatch.features.planes import turned
+from dpatch.heads.scoring import score
+from dpatch.runtime.job import Job
 from dpatch.runtime.runner import ThreadRunner
-from dpatch.verbs.predict import member_scores
 from tests.support import HISTOGRAMS, VOTING, cli
 
 SOFT = {"assignment": "soft", "pooling": (1, 3), "square_root": True, "scales": (7, 12), "colour": True}
@@ -30,8 +31,10 @@ RECIPES = {
 
 
 def real_scores(model, image):
-    images = UsersImages(open_source([image]), model.preparation)
-    return model.combined([member_scores(ThreadRunner(), model, own, images)[0] for own in model.members])[0]
+    (scored,) = score(
+        Job(ThreadRunner()), model.members, UsersImages(open_source([image]), model.preparation)
+    )
+    return model.combined(scored.scores)[0]
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +124,7 @@ def test_the_command_draws_and_prints(voting, folders, tmp_path, suffix, start):
 
 
 def test_an_exported_model_explains_without_its_images(voting, digits, tmp_path):
-    assert cli("export", voting, tmp_path / "lean.zarr").code == 0
+    assert cli("export", voting, tmp_path / "lean.zarr", "--include-patches").code == 0
     why = dpatch.load(tmp_path / "lean.zarr").explain(digits.test[0])
     np.testing.assert_array_equal(why.scores, dpatch.load(voting).explain(digits.test[0]).scores)
     assert why.witnesses and not any(witness.match for witness in why.witnesses)

@@ -16,9 +16,9 @@ MAIN_STAGES = {
         "route-patches",
         "build-shards",
         "calibrate-index",
-        "match-patches",
+        "score-images",
     },
-    "loglinear": {"learn-codebook", "count-clusters", "choose-prior", "train-loglinear", "score-histograms"},
+    "loglinear": {"learn-codebook", "count-clusters", "choose-prior", "train-loglinear", "score-images"},
 }
 
 
@@ -63,7 +63,7 @@ def test_a_worker_dies_in_each_stage_of_a_search_that_sends_queries_to_shards(
     assert set(cluster.seen("deaths")) >= {
         "route-queries",
         "regroup-rows",
-        "match-patches",
+        "score-images",
         "merge-neighbours",
     }
     assert list((tmp_path / "scratch").iterdir()) == []

@@ -36,6 +36,11 @@ def model(parts, tmp_path):
     return tmp_path / "model"
 
 
+def both(parts):
+    paths = [path for part in parts for path in sorted(part.glob("*/*"))]
+    return paths, [path.parent.name for path in paths]
+
+
 def info(model):
     return json.loads(ok("info", model, "--json"))
 
@@ -50,7 +55,10 @@ def test_add_then_remove_gives_back_the_first_predictions(rule, parts, digits, t
     ok("fit", parts[0], model, *flags(RULES[rule]))
     first = answers()
     ok("add", model, parts[1])
-    assert (answers()[0][nines] == "9").mean() >= 0.5
+    grown = answers()[0]
+    anew = dpatch.PatchClassifier(**RULES[rule]).fit(*both(parts)).predict(digits.test)
+    right = [(one == digits.test_labels.astype(str)).mean() for one in (grown, anew)]
+    assert right[0] >= max(right[1] - 0.04, 0.75) and (grown[nines] == "9").mean() >= 0.75
     for command in (("remove", model, parts[1]), ("compact", model)):
         ok(*command)
         predicted, probabilities = answers()
@@ -141,7 +149,7 @@ def test_a_refused_change_changes_nothing(model, parts, tmp_path):
     for path in broken.glob("9/*"):
         path.write_bytes(b"not an image")
     before = sorted(model.rglob("*")), (model / "zarr.json").read_bytes()
-    assert "of these images already" in refused("add", model, parts[0])
+    assert "relabel it with --replace" in refused("add", model, parts[0] / "3", "--label", "4")
     assert "no image of the class '9' is readable" in refused("add", model, broken)
     assert "holds no image" in refused("remove", model, parts[1])
     assert "fewer than two classes" in refused("remove", model, parts[0])
@@ -155,3 +163,54 @@ def test_the_name_of_an_unreadable_file_goes_with_its_folder(model, parts, tmp_p
     assert [path for path, _ in info(model)["unreadable"]] == [str(later / "3/torn.png")]
     ok("remove", model, later)
     assert info(model)["unreadable"] == []
+
+
+def labels_in(model):
+    stored = dpatch.open_store(model)
+    return dict(zip(stored["path"].values.tolist(), stored["label"].values.tolist(), strict=True))
+
+
+def test_adding_a_folder_again_takes_what_is_new_in_it(parts, digits, tmp_path):
+    model, images = tmp_path / "model", shutil.copytree(parts[0], tmp_path / "images")
+    (images / "3/torn.png").write_bytes(b"")
+    ok("fit", images, model, *flags(EXACT))
+    before = labels_in(model)
+    assert ok("add", model, images).startswith("Nothing to do")
+    shutil.copy(next(parts[1].glob("9/*")), images / "4/new.png")
+    ok("add", model, images)
+    assert labels_in(model) == before | {str(images / "4/new.png"): "4"}
+    shutil.copy(next(parts[1].glob("3/*")), images / "3/torn.png")
+    ok("add", model, images)
+    assert info(model)["unreadable"] == [] and info(model)["images"] == len(before) + 2
+
+
+@pytest.mark.parametrize("rule", ["kernel", "nearest", "loglinear"])
+def test_loose_files_are_labelled_relabelled_and_removed(rule, parts, tmp_path):
+    model, nines = tmp_path / "model", sorted(parts[1].glob("9/*"))
+    ok("fit", parts[0], model, *flags(RULES[rule]))
+    before = labels_in(model)
+    assert "no label" in refused("add", model, *nines)
+    for label, options in (("nine", ()), ("neun", ("--replace",))):
+        ok("add", model, *nines, "--label", label, *options)
+        assert labels_in(model) == before | dict.fromkeys(map(str, nines), label)
+        assert info(model)["classes"] == [*"012345678", label]
+        assert (dpatch.load(model).predict(nines) == label).mean() >= 0.9
+    ok("remove", model, *nines)
+    assert labels_in(model) == before
+
+
+@pytest.mark.parametrize("rule", ["kernel", "loglinear"])
+def test_many_small_additions_compact_to_the_files_of_one_fit(rule, digits, tmp_path):
+    def files(classifier):
+        classifier.save(tmp_path / "saved", overwrite=True)
+        return sum(path.is_file() for path in (tmp_path / "saved").rglob("*"))
+
+    grown = dpatch.PatchClassifier(**RULES[rule]).fit(digits.train[:50], digits.train_labels[:50])
+    fresh = files(grown)
+    for row in range(50, 62):
+        grown.add(digits.train[row : row + 1], digits.train_labels[row : row + 1])
+    answer = grown.predict_proba(digits.test)
+    assert files(grown) > 3 * fresh
+    ok("compact", grown.model_.store)
+    assert files(compacted := dpatch.load(grown.model_.store.url)) == fresh
+    np.testing.assert_allclose(compacted.predict_proba(digits.test), answer, atol=0.01)

@@ -93,7 +93,7 @@ class LinearTrainer:
     def _sum(self, stage: str, statistic: Callable[..., Any], folds: Folds, shared: Any = None) -> Any:
         store, weights = self._journal.store, self._class_weights
         tasks = [partial(_Share(store, group, weights, folds), statistic) for group in self._groups]
-        return self._journal.runner.reduce(stage, tasks, shared, quiet=True)
+        return self._journal.runner.reduce(stage, tasks, shared, quiet=True, resident=True)
 
     def _write(self, rules: Sequence[LinearRule]) -> list[Ref]:
         return [write_segment(self._journal.store, "linear", rule._asdict()) for rule in rules]

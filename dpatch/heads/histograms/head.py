@@ -25,6 +25,9 @@ from dpatch.store.segments import Ref
 # Bounds on one scoring task.
 _TASK_PATCHES, TASK_VALUES = 160_000, 2**21
 
+# Each task that counts leaves a segment or more.
+_MOST_TASKS = 2048
+
 Entries = tuple[np.ndarray, np.ndarray]  # of one histogram: the values that are not 0, and their bins
 
 
@@ -80,7 +83,7 @@ class HistogramHead(Head):
         )
         return _stacked([_entries(row) for row in rows], self.settings.bins)
 
-    def _count(self, part: PatchPart) -> list[HistogramShard]:
+    def _count(self, parts: Sequence[PatchPart]) -> list[HistogramShard]:
         quantiser, shards = self.quantiser(), []
         rows, owners, entries = list[Entries](), list[tuple[int, int]](), 0
 
@@ -89,8 +92,8 @@ class HistogramHead(Head):
             shards.append(write_rows(self.store, Rows(_stacked(rows, self.settings.bins), images, labels)))
             del owners[:], rows[:]
 
-        for view in part.views():
-            patches = part.descriptor.describe(view.image, view.id, view.points)
+        for view in (view for part in parts for view in part.views()):
+            patches = parts[0].descriptor.describe(view.image, view.id, view.points)
             rows.append(_entries(quantiser.histogram(patches.vectors, patches.positions)))
             owners.append((view.id, view.label))
             entries += len(rows[-1][0])
@@ -103,7 +106,10 @@ class HistogramHead(Head):
 
     def _with_histograms_of(self, training: TrainingPatches) -> Self:
         key = digest(training.key, self.state.codebook, self.settings.of_stages("histograms"))
-        tasks = [partial(self._holding([])._count, part) for part in training.parts]
+        groups = bundles(
+            training.parts, [part.count for part in training.parts], training.total / _MOST_TASKS
+        )
+        tasks = [partial(self._holding([])._count, group) for group in groups]
         made = training.job.journal.map("count-clusters", key, tasks, into=list[HistogramShard])
         return self._holding([*self.state.histograms, *(shard for shards in made for shard in shards)])
 

@@ -1,5 +1,6 @@
 """The training images' histograms, in segments."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -75,14 +76,19 @@ def _joined(store: Store, shards: Sequence[HistogramShard]) -> Rows:
 
 
 def read_rows(store: Store, shards: Sequence[HistogramShard]) -> Rows:
-    key = ("histograms", *(key_of(store, shard.rows) for shard in shards))
-    return CACHE.get(key, lambda: _joined(store, shards))
+    """A group that has grown takes the place of the old one in the cache."""
+    version = tuple(shard.rows["checksum"] for shard in shards)
+    return CACHE.get(
+        ("histograms", *key_of(store, shards[0].rows)), lambda: _joined(store, shards), version=version
+    )
 
 
 def readings(shards: Sequence[HistogramShard], columns: int = 1) -> list[list[HistogramShard]]:
     """The shards in groups to read at once. Work is cut finer where each value meets many `columns`."""
     entries = [shard.entries for shard in shards]
-    return bundles(shards, entries, min(max(sum(entries) / 3.5, 2e7 / columns), MOST_ENTRIES))
+    # A power of two, so that the groups stay as they are when images are added.
+    size = 2 ** math.ceil(math.log2(max(sum(entries) / 5, 2e7 / columns)))
+    return bundles(shards, entries, min(size, MOST_ENTRIES))
 
 
 def rewritten(store: Store, shards: Sequence[HistogramShard], removed: np.ndarray) -> list[HistogramShard]:

@@ -1,0 +1,103 @@
+"""One shard of an index in its segments. docs/format.md lists the arrays."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dpatch.ann.tiers import ShardRecord
+from dpatch.cells.copies import Distinct
+from dpatch.cells.graph import DEGREE, neighbour_graph
+from dpatch.cells.layout import Cut
+from dpatch.cells.rounding import Grids, restored, rounded
+from dpatch.cells.shard import PAGE
+from dpatch.kernels.blocks import GROUP, ID, LABEL, Cells, aligned, fill, into_slots
+from dpatch.kernels.jit import plain
+from dpatch.kernels.simd import LANES
+from dpatch.runtime.cache import opened
+from dpatch.store.files import Store
+from dpatch.store.segments import Segment, write_segment
+
+Ranges = list[tuple[int, int]]
+
+
+def write_shard(store: Store, rows: Distinct, cut: Cut, group_shift: int | None) -> ShardRecord:
+    """With a `group_shift`, the vectors are rounded to bytes, and a group is its ids shifted by that."""
+    rows = rows.take(cut.order)
+    vectors, tags, starts = into_slots(plain(rows.vectors), rows.tags, cut.sizes)
+    arrays = {"starts": starts, **cut.routing}
+    if len(rows.copies):
+        arrays["owners"] = rows.owners(np.flatnonzero(tags[:, ID] >= 0))
+    if group_shift is None:
+        arrays |= {"vectors": vectors, "tags": tags}
+    else:
+        levels, lows, steps = rounded(vectors, tags, starts)
+        labels = np.maximum(tags[:, LABEL], 0)
+        arrays |= {"levels": levels, "lows": lows, "steps": steps, "ids": tags[:, ID]}
+        arrays["labels"] = labels.astype(np.min_scalar_type(labels.max()))
+        if cut.routing:
+            arrays["radii"] = arrays["radii"] + np.linalg.norm(steps, axis=1) / 2
+    segment = write_segment(store, "shard", arrays, {"group_shift": group_shift}, page_rows=PAGE)
+    return ShardRecord(rows=segment, count=len(rows.tags), cells=len(cut.sizes))
+
+
+class StoredShard:
+    def __init__(self, store: Store, record: ShardRecord) -> None:
+        self._rows = segment = opened(store, record.rows)
+        self._graph = record.graph and opened(store, record.graph)
+        self.starts = plain(segment["starts"], np.int64)
+        self._grids = (
+            Grids(*(plain(segment[name]) for name in Grids._fields)) if "lows" in segment.arrays else None
+        )
+
+    def owners(self) -> np.ndarray | None:
+        return self._rows["owners"] if "owners" in self._rows.arrays else None
+
+    def fetch(self, ranges: Ranges) -> Iterator[dict[str, np.ndarray]]:
+        """For each range of slots: its `vectors`, its `tags` and, if there is one, its `graph`."""
+        graphs = _read_graph(self._graph, ranges) if self._graph else [None] * len(ranges)
+        for (vectors, tags), graph in zip(self._vectors(ranges), graphs, strict=True):
+            yield {"vectors": vectors, "tags": tags} | ({} if graph is None else {"graph": graph})
+
+    def _vectors(self, ranges: Ranges) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        if self._grids is None:
+            yield from zip(
+                self._rows.ranges("vectors", ranges), self._rows.ranges("tags", ranges), strict=True
+            )
+            return
+        columns = (self._rows.ranges(name, ranges) for name in ("levels", "ids", "labels"))
+        for (start, _), levels, ids, labels in zip(ranges, *columns, strict=True):
+            tags = np.empty((len(ids), 3), np.int64)
+            tags[:, ID], tags[:, GROUP] = ids, ids >> self._rows.notes["group_shift"]
+            tags[:, LABEL] = np.where(ids >= 0, labels, np.int64(-1))
+            yield restored(plain(levels, np.uint8), start, self.starts, self._grids), tags
+
+    def cells(self) -> Cells:
+        ((vectors, tags),) = self._vectors([(0, int(self.starts[-1]))])
+        cells = Cells(
+            aligned((len(tags) // LANES, vectors.shape[1] + 1, LANES)), plain(tags, np.int64), self.starts
+        )
+        fill(cells.blocks, plain(vectors), cells.tags)
+        return cells
+
+
+def graph_bytes(slots: float) -> int:
+    """Of one slot's edges."""
+    return DEGREE * -(-int(slots).bit_length() // 8)
+
+
+def with_graph(store: Store, record: ShardRecord) -> ShardRecord:
+    """An edge is its slot plus 1, in as few bytes as hold that."""
+    graph = neighbour_graph(StoredShard(store, record).cells(), opened(store, record.rows)["centres"])
+    edges = (
+        (graph + 1)
+        .astype("<u4", order="C")[:, :, None]
+        .view(np.uint8)[:, :, : graph_bytes(len(graph)) // DEGREE]
+    )
+    return record.but(graph=write_segment(store, "graph", {"edges": edges}, page_rows=PAGE))
+
+
+def _read_graph(segment: Segment, ranges: Ranges) -> list[np.ndarray]:
+    if "graph" in segment.arrays:
+        return segment.ranges("graph", ranges)
+    parts = segment.ranges("edges", ranges)
+    return [edges @ (1 << 8 * np.arange(edges.shape[2], dtype=np.int32)) - 1 for edges in parts]
