@@ -190,7 +190,7 @@ def test_score_agrees_with_evaluate_whatever_the_labels_type(digits, folders, fi
 def test_bad_input_is_named(digits, fitted):
     images, labels = digits.train[:30], digits.train_labels[:30]
     holed = images.astype(float)
-    holed[7, 0, 0] = np.nan
+    holed[7] = np.nan
     for options, given, words in [
         ({}, (holed, labels), "image 7.*NaN"),
         ({}, (images, np.zeros(30)), "two classes"),

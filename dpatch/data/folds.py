@@ -1,6 +1,8 @@
 """Which training images are held out when a setting is chosen, and in which folds."""
 
+import itertools
 import math
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,16 +34,25 @@ def deal(labels: np.ndarray, classes: int, seed: int) -> np.ndarray:
     Each class is dealt to the folds in short stretches of its listed order. Images that follow each
     other often show the same specimen, and would flatter the model if they fell on both sides.
     """
+    from sklearn.model_selection import StratifiedKFold
+
     count = len(labels)
     ranks, sizes = ranks_in_class(labels), np.bincount(labels)[labels]
     splits = 5 if (count <= 600 and classes <= 50) or count > 3000 else 3
     splits = max(splits, math.ceil(count / _MOST_HELD_OUT))
     stretches = ranks // np.clip(sizes // (4 * splits), 1, _STRETCH)
-    if count <= 3000:
-        folds = (stretches + np.where(sizes < splits, labels, 0)) % splits
-    else:
-        folds = np.where(stretches % splits == 0, 0, -1)
-    return np.where(sizes > 1, folds, -1)
+    _, firsts, units = np.unique(labels * np.int64(count) + stretches, return_index=True, return_inverse=True)
+    # A class of one image keeps it.
+    dealt, folds = np.flatnonzero(sizes[firsts] > 1), np.full(len(firsts), -1)
+    if len(dealt):
+        splits = min(splits, np.bincount(labels[firsts[dealt]]).max())
+        with warnings.catch_warnings(action="ignore"):  # of classes that are not in every fold
+            parts = StratifiedKFold(splits, shuffle=True, random_state=seed).split(
+                dealt, labels[firsts[dealt]]
+            )
+            for fold, (_, part) in enumerate(itertools.islice(parts, splits if count <= 3000 else 1)):
+                folds[dealt[part]] = fold
+    return folds[units]
 
 
 @dataclass(frozen=True)

@@ -41,9 +41,13 @@ def _each(decode: Any, items: Iterable[Any], frames: str) -> Iterator[Decoded]:
 @dataclass(frozen=True)
 class _Files:
     paths: Sequence[str]
+    listed: Sequence[bool]  # whether each was seen to be there
 
     def pictures(self, frames: str) -> Iterator[Decoded]:
-        return _each(images.decode, self.paths, frames)
+        def decode(file: tuple[str, bool], frames: str) -> Picture:
+            return images.decode(file[0], frames=frames, listed=file[1])
+
+        return _each(decode, zip(self.paths, self.listed, strict=True), frames)
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,9 @@ class _FileSource(Source):
     stamps: list[str]
 
     def part(self, rows: np.ndarray) -> Part:
-        return _Files([self.paths[row] for row in rows])
+        return _Files(
+            [self.paths[row] for row in rows], [self.stamps[row] not in ("", "unlisted") for row in rows]
+        )
 
     def _content(self) -> Any:
         return self.stamps

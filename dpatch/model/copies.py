@@ -1,6 +1,5 @@
 """Copying a model's segments into another store."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 from dpatch.errors import StoreError
@@ -10,7 +9,7 @@ from dpatch.runtime.scratch import Temporary
 from dpatch.store.files import Store
 from dpatch.store.manifest import segment_names
 from dpatch.store.records import as_plain
-from dpatch.store.segments import copy_segment, distinct_refs, faults_of
+from dpatch.store.segments import distinct_refs, faults_of
 
 
 def copy_model(job: Job, model: Model, target: Store, verb: str = "save", overwrite: bool = False) -> None:
@@ -19,11 +18,8 @@ def copy_model(job: Job, model: Model, target: Store, verb: str = "save", overwr
         raise StoreError(f"{target} lies in the model itself; choose another path")
     manifest = as_plain(model.manifest.but(retired=[]))
     with job.writing(target, "model", verb, model.manifest.key, overwrite) as (_, writer):
-        present = {ref["segment"] for ref in distinct_refs(writer.manifest) if not faults_of(target, ref)}
-        missing = [ref for ref in distinct_refs(manifest) if ref["segment"] not in present]
         job.runner.reach([model.store.url])
-        job.runner.map("copy-segments", [partial(copy_segment, model.store, target, ref) for ref in missing])
-        writer.commit(manifest)
+        writer.commit(writer.copy(model.store, manifest))
 
 
 def temporary_copy(job: Job, model: Model) -> tuple[Model, Temporary]:

@@ -11,7 +11,7 @@ from dpatch.errors import InputError
 from dpatch.heads.base import Head
 from dpatch.model.model import MemberRecord, Model, ModelManifest
 from dpatch.runtime.job import Job
-from dpatch.runtime.jobs import Writer
+from dpatch.runtime.writer import Writer
 from dpatch.store.manifest import segment_names
 from dpatch.store.records import as_plain
 from dpatch.store.segments import refs_in

@@ -69,8 +69,9 @@ class Plan:
             while not os.path.exists(folder):
                 folder = os.path.dirname(folder)
             # An interrupted run has taken some of the space already.
-            if self.disk_bytes > (free := shutil.disk_usage(folder).free) and self.disk_bytes > free + sum(
-                store.files().values()
+            if (
+                self.disk_bytes > (free := shutil.disk_usage(folder).free)
+                and self.disk_bytes > free + store.size()
             ):
                 raise InputError(
                     f"the fit would need {readable_bytes(self.disk_bytes)} of disk space and {readable_bytes(free)} "

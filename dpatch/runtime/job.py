@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from dpatch.runtime.jobs import Writer, writing
+from dpatch.runtime.jobs import writing
 from dpatch.runtime.journal import Journal
 from dpatch.runtime.runner import Runner
 from dpatch.runtime.scratch import Temporary, scratch
+from dpatch.runtime.writer import Writer
 from dpatch.store.files import Store
 
 

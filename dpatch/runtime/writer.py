@@ -11,7 +11,7 @@ from dpatch.runtime.runner import Runner
 from dpatch.store import lock, manifest, status
 from dpatch.store.files import Store, as_json, digest
 from dpatch.store.manifest import ROOT, WORK, Manifest, Root, segment_names
-from dpatch.store.segments import NAME, Ref, copy_segment, faults_of, new_name, refs_in, with_refs
+from dpatch.store.segments import NAME, Ref, copy_segment, distinct_refs, faults_of, refs_in, with_refs
 
 # Says whose work lies in the store.
 MARKER = f"{WORK}/key"
@@ -20,7 +20,7 @@ MARKER = f"{WORK}/key"
 def _copy_of(source: Store, target: Store, ref: Ref, twin: Ref | None) -> Ref:
     if twin and not faults_of(target, twin):
         return twin
-    return copy_segment(source, target, ref, new_name(ref["segment"].split(".")[0]))
+    return copy_segment(source, target, ref)
 
 
 class Writer:
@@ -52,7 +52,7 @@ class Writer:
 
         They get new names, since an earlier writer may yet delete a segment that had the same.
         """
-        refs = {ref["segment"]: ref for ref in refs_in(record)}
+        refs = {ref["segment"]: ref for ref in distinct_refs(record)}
         twins = {ref["checksum"]: ref for ref in refs_in(self.manifest)}
         tasks = [
             partial(_copy_of, source, self.store, ref, twins.pop(ref["checksum"], None))

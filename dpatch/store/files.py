@@ -77,7 +77,7 @@ class Store:
         return f"{self.url}/{name}" if name else self.url
 
     @contextlib.contextmanager
-    def _reporting(self, action: str, name: str, mend: str) -> Iterator[None]:
+    def reporting(self, action: str, name: str, mend: str) -> Iterator[None]:
         try:
             yield
         except StoreError:
@@ -91,12 +91,12 @@ class Store:
             raise StoreError(f"cannot {action} {self.path(name)}: {cause}; {mend}") from None
 
     def exists(self, name: str = "") -> bool:
-        with self._reporting("read", name, "check its permissions"):
+        with self.reporting("read", name, "check its permissions"):
             return self.system.exists(self.path(name))
 
     def read(self, name: str) -> bytes | None:
         """None if there is no such file."""
-        with self._reporting("read", name, "check its permissions"):
+        with self.reporting("read", name, "check its permissions"):
             try:
                 return self.system.cat_file(self.path(name))
             except (FileNotFoundError, NotADirectoryError):
@@ -113,7 +113,7 @@ class Store:
         """A writable buffer for each range of bytes; short, or empty, where the file is."""
         if not self.is_local:
             starts, stops = map(list, zip(*ranges, strict=True))
-            with self._reporting("read", name, LOST):
+            with self.reporting("read", name, LOST):
                 paths = [self.path(name)] * len(ranges)
                 parts = self.system.cat_ranges(paths, starts, stops, on_error="return")
                 failure = next((part for part in parts if isinstance(part, Exception)), None)
@@ -124,7 +124,7 @@ class Store:
                     raise failure
             return [bytearray(b"" if isinstance(part, Exception) else part) for part in parts]
         buffers = []
-        with self._reporting("read", name, LOST), open(self.path(name), "rb") as file:
+        with self.reporting("read", name, LOST), open(self.path(name), "rb") as file:
             for start, stop in ranges:
                 buffer = np.empty(stop - start, np.uint8)
                 file.seek(start)
@@ -133,7 +133,7 @@ class Store:
 
     def write(self, name: str, data: Any) -> None:
         """Write a file that nobody reads yet."""
-        with self._reporting("write", name, _MAKE_ROOM):
+        with self.reporting("write", name, _MAKE_ROOM):
             if self.is_local:
                 self._disk.make_folder(os.path.dirname(name))
                 with open(self.path(name), "wb") as file:
@@ -148,7 +148,7 @@ class Store:
         draft = f"{name}.{secrets.token_hex(6)}.draft"
         try:
             self.write(draft, data)
-            with self._reporting("write", name, "run again"):
+            with self.reporting("write", name, "run again"):
                 os.replace(self.path(draft), self.path(name))
         finally:
             with contextlib.suppress(OSError):
@@ -156,7 +156,7 @@ class Store:
 
     def version(self, name: str) -> Version:
         """Read a file in order to `swap` it."""
-        with self._reporting("read", name, "check its permissions"):
+        with self.reporting("read", name, "check its permissions"):
             return self._backend.version(name)
 
     def swap(self, name: str, old: Version, data: bytes | None, *, durable: bool = False) -> Version | None:
@@ -166,37 +166,37 @@ class Store:
         """
         if data is None and old.data is None:
             return old
-        with self._reporting("write", name, _MAKE_ROOM):
+        with self.reporting("write", name, _MAKE_ROOM):
             return self._backend.swap(name, old, data, durable)
 
     def flush(self, names: Collection[str]) -> None:
         """Make files, or the files in folders, outlast a power cut."""
         if self.is_local:
-            with self._reporting("write", "", _MAKE_ROOM):
+            with self.reporting("write", "", _MAKE_ROOM):
                 self._disk.flush(names)
 
     def names(self, folder: str = "") -> list[str]:
         """What lies directly in a folder; nothing if there is no such folder."""
-        with self._reporting("list", folder, "check its permissions"):
+        with self.reporting("list", folder, "check its permissions"):
             return sorted(self._backend.names(folder))
 
     def files(self, name: str = "") -> dict[str, int]:
         """The size of every file at or below `name`, by its name in the store."""
-        with self._reporting("list", name, "check its permissions"):
+        with self.reporting("list", name, "check its permissions"):
             return dict(self._backend.walk(name))
 
     def size(self) -> int:
         """The bytes in all files, whose names are not kept in memory."""
-        with self._reporting("list", "", "check its permissions"):
+        with self.reporting("list", "", "check its permissions"):
             return sum(size for _, size in self._backend.walk(""))
 
     def delete(self, name: str = "") -> None:
         """A file or a folder, if it is there."""
-        with self._reporting("delete", name, "check its permissions"):
+        with self.reporting("delete", name, "check its permissions"):
             self._backend.delete([name])
 
     def delete_all(self, names: Collection[str]) -> None:
-        with self._reporting("delete in", "", "check its permissions"):
+        with self.reporting("delete in", "", "check its permissions"):
             self._backend.delete(names)
 
     def prune(self, folder: str = "") -> None:

@@ -225,9 +225,9 @@ def faults_of(store: Store, ref: Ref) -> list[str]:
         return [str(error)]
 
 
-def copy_segment(source: Store, target: Store, ref: Ref, name: str | None = None) -> Ref:
-    """Copy a segment to `name`, and check the copy."""
-    copy = Ref(segment=name or ref["segment"], checksum=ref["checksum"])
+def copy_segment(source: Store, target: Store, ref: Ref) -> Ref:
+    """Copy a segment under a new name, and check the copy."""
+    copy = Ref(segment=new_name(ref["segment"].split(".")[0]), checksum=ref["checksum"])
     for file in source.files(ref["segment"]):
         target.write(copy["segment"] + file.removeprefix(ref["segment"]), source.read(file) or b"")
     if faults := faults_of(target, copy):

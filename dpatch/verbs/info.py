@@ -35,7 +35,7 @@ def describe(store: Store) -> dict[str, Any]:
         "kind": kind,
         "format": store.read_json(ROOT)["attributes"]["dpatch"]["format"],
     }
-    facts |= {"generation": plain["generation"], "bytes": sum(store.files().values())}
+    facts |= {"generation": plain["generation"], "bytes": store.size()}
     if kind == "index":
         return facts | describe_tiers(as_typed(plain, IndexManifest).tiers)
     images = as_typed(plain, ImageManifest)

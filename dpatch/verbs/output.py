@@ -50,7 +50,7 @@ class Output:
             self.name if self.is_stream else f"{self.name}.{secrets.token_hex(6)}.draft",
         )
         try:
-            with folder._reporting(
+            with folder.reporting(
                 "write", self.name, "free some space or check the permissions, and run again"
             ):
                 with folder.system.open(folder.path(name), "wb") as file:

@@ -45,7 +45,7 @@ def test_a_model_can_be_grown_searched_and_compacted(name, tmp_path):
     for _ in ("grown", "compacted"):
         model = dpatch.load(path)
         assert (model.info()["images"], model.info()["format"]) == (count + 2, 2)
-        assert model.search(new[1], k=1)[0].similarity > 0.98
+        assert model.search(new[1], k=1)[0].path == f"image {model.model_.manifest.next_id - 2}"
         if name != "collection":
             assert model.score(*digits(slice(100, 120))[:2]) >= 0.6 and 10 in model.classes_
         assert "is whole" in ok("verify", path)

@@ -63,3 +63,22 @@ def test_the_users_options_stand(digits, rule):
         PatchClassifier(rule=rule, patch_size=5).fit(digits.train[:60], digits.train_labels[:60]).settings_
     )
     assert (settings.rule, settings.patch_size, settings.partner) == (rule, 5, None)
+
+
+def test_tells_textures_of_photographs_apart():
+    from sklearn.datasets import load_sample_images
+
+    china, flower = load_sample_images().images
+    areas = [china[130:300, 100:280], china[300:427, 0:200], flower[150:330, 220:420], flower[0:140, 440:640]]
+
+    def crops(count, seed):
+        rng, labels = np.random.default_rng(seed), np.arange(count) % 4
+        corners = [[rng.integers(side - 90) for side in areas[label].shape[:2]] for label in labels]
+        return [
+            areas[label][y : y + 84, x : x + 90] for label, (y, x) in zip(labels, corners, strict=True)
+        ], labels
+
+    classifier = PatchClassifier(clusters=64).fit(*crops(24, 0))
+    assert classifier.settings_.size == 84 and classifier.settings_.scales
+    assert sum("error" in line for line in classifier.info()["choice"]) >= 4
+    assert classifier.score(*crops(40, 1)) >= 0.95

@@ -146,3 +146,19 @@ def test_a_scheduler_that_is_not_there(folders, tmp_path, monkeypatch):
     address = f"tcp://127.0.0.1:{free_port()}"
     line = refused("fit", folders[0], tmp_path / "model", *RECIPE, "--scheduler", address)
     assert f"cannot reach a scheduler at {address}" in line
+
+
+def test_index_add_and_compact_detach_too(cluster, folders, tmp_path):
+    model, detach = tmp_path / "model", (*cluster.option, "--detach")
+    for verb, words, stage in (
+        ("index", (folders[1], model), "find-points"),
+        ("add", (model, folders[0]), "decode-images"),
+        ("compact", (model,), "rewrite-images"),
+    ):
+        cluster.sabotage(hold=[stage, 0])
+        assert ok(verb, *words, *detach).startswith("Submitted")
+        until(lambda line=f"{verb}: running in {stage}": line in ok("status", model))
+        cluster.order()
+        assert outcome(model) == "finished"
+    assert all(line in ok("info", model) for line in ("images: 400", "generation: 3", "tiers: 1"))
+    assert "relabel it" in refused("add", model, folders[0] / "3", "--label", "4", *detach)

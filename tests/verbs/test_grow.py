@@ -96,11 +96,11 @@ def test_a_removed_image_is_out_at_once_and_gone_after_compact(rule, parts, digi
 
 def test_compact_folds_added_images_into_one_index(model, parts, folders):
     ok("add", model, parts[1])
-    answer, before = ok("predict", model, folders[1]), info(model)["members"][0]
+    answer, before = dpatch.load(model).predict_proba(folders[1]), info(model)["members"][0]
     ok("compact", model)
     after = info(model)["members"][0]
     assert (before["tiers"], after["tiers"], after["vectors"]) == (2, 1, before["vectors"])
-    assert ok("predict", model, folders[1]) == answer
+    np.testing.assert_allclose(dpatch.load(model).predict_proba(folders[1]), answer, atol=0.01)  # rounded anew
 
 
 def test_a_reader_keeps_its_generation_until_compact(model, parts, digits, monkeypatch):
@@ -148,12 +148,12 @@ def test_a_refused_change_changes_nothing(model, parts, tmp_path):
     broken = shutil.copytree(parts[1], tmp_path / "broken")
     for path in broken.glob("9/*"):
         path.write_bytes(b"not an image")
-    before = sorted(model.rglob("*")), (model / "zarr.json").read_bytes()
+    before = sorted(model.rglob("*")), dpatch.load(model).model_.manifest
     assert "relabel it with --replace" in refused("add", model, parts[0] / "3", "--label", "4")
     assert "no image of the class '9' is readable" in refused("add", model, broken)
     assert "holds no image" in refused("remove", model, parts[1])
     assert "fewer than two classes" in refused("remove", model, parts[0])
-    assert (sorted(model.rglob("*")), (model / "zarr.json").read_bytes()) == before
+    assert (sorted(model.rglob("*")), dpatch.load(model).model_.manifest) == before
 
 
 def test_the_name_of_an_unreadable_file_goes_with_its_folder(model, parts, tmp_path):

@@ -1,42 +1,55 @@
+import dataclasses
+
 import pytest
 
 from dpatch import InputError
 from dpatch.data.sources import open_source
-from dpatch.model.plan import Shape, plan_member
-from dpatch.runtime.exchange import SMALLEST_PIECE
+from dpatch.model.plan import plan
+from dpatch.model.training import Training
+from dpatch.runtime.job import Job
 from dpatch.runtime.runner import ThreadRunner
-from dpatch.settings import Settings
+from dpatch.runtime.writer import Writer
 from dpatch.store.files import Store
-from dpatch.verbs.fit import Training, fit
+from dpatch.verbs.fit import fit
 from tests.support import HISTOGRAMS, VOTING
 
-
-def planned(images, **options):
-    return plan_member(Shape(images, 1000, 64 * 85, 4 * 64 * 85, 1000), Settings.of(options))
-
-
-def test_a_billion_patches_take_linear_tasks_and_no_tiny_pieces():
-    tenth, whole = planned(10**5), planned(10**6)
-    assert (whole.patches, whole.shards) == (10**9, 1000)
-    assert whole.tasks <= 11 * tenth.tasks and whole.smallest_piece >= SMALLEST_PIECE
-    assert whole.coordinator_bytes < whole.patches / 2
+LARGER = {"size": 24, "points": "dense", "patch_size": 7}
+SOFT = {"assignment": "soft", "pooling": (1, 2)}
 
 
 @pytest.mark.parametrize(
-    "options", [VOTING | {"index": "scan", "shard_size": 4000}, HISTOGRAMS | {"rule": "nearest"}]
+    "options",
+    [
+        VOTING | {"index": "exact"},
+        VOTING | {"index": "scan", "rule": "vote"},
+        VOTING | {"index": "nndescent"},
+        *(HISTOGRAMS | {"rule": rule, "clusters": 256} for rule in ("nearest", "naive-bayes", "loglinear")),
+        HISTOGRAMS | SOFT | {"rule": "gaussian", "clusters": 256},
+    ],
 )
-def test_the_plan_is_near_what_is_built(digits, tmp_path, options):
+def test_the_plan_is_near_what_is_built(digits, tmp_path, monkeypatch, options):
     training, store = (
-        Training.of(open_source(digits.train, digits.train_labels), options),
-        Store.at(tmp_path / "m"),
+        Training.of(open_source(digits.train, digits.train_labels), options | LARGER),
+        Store.at(tmp_path),
     )
-    plan, member = training.plan(), fit(ThreadRunner(), training, store).members[0]
-    assert plan.patches == pytest.approx(300 * member["patches"], rel=0.1)
-    assert plan.model_bytes == pytest.approx(sum(store.files().values()), rel=0.3)
+    sizes, commit = [], Writer.commit
+    monkeypatch.setattr(
+        Writer, "commit", lambda writer, new: sizes.append(store.size()) or commit(writer, new)
+    )
+    planned, member = training.plan(), fit(Job(ThreadRunner()), training, store).members[0]
+    assert planned.patches == pytest.approx(300 * member.patches, rel=0.1)
+    assert planned.model_bytes == pytest.approx(store.size(), rel=0.25)
+    assert planned.disk_bytes == pytest.approx(sizes[0], rel=0.25)
 
 
-def test_a_plan_that_cannot_fit_names_the_setting_to_change(tmp_path):
+def test_a_plan_that_cannot_fit_names_the_setting_to_change(digits, tmp_path):
+    training = Training.of(open_source(digits.train, digits.train_labels), VOTING | LARGER)
+
+    def refuse(images, memory):
+        planned = plan(dataclasses.replace(training.seen, count=images), 10, training.first)
+        planned.refuse_if_too_large(Store.at(tmp_path / "new/m.zarr"), ThreadRunner(memory=memory))
+
     with pytest.raises(InputError, match="lower shard_size"):
-        planned(10**6).refuse_if_too_large(Store.at(tmp_path), 10**9)
+        refuse(3 * 10**6, 10**9)
     with pytest.raises(InputError, match="disk space.*lower size or patches"):
-        planned(10**8).refuse_if_too_large(Store.at(tmp_path / "new/m.zarr"), 10**13)
+        refuse(10**8, 10**13)
