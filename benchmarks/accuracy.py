@@ -4,24 +4,20 @@ python benchmarks/accuracy.py DATA [SET ...] [rare] [koelsch] [cost] [ingredient
 """
 
 import sys
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import dask
 import numpy as np
 from common import CALTECH_TASKS, fashion, machine, markdown, split_of, timed
-from dpatch.heads.validation import Validation, even_sample
-from dpatch.model.members import start_fit
 
 from dpatch import PatchClassifier
+from dpatch.data.folds import even_sample
 from dpatch.data.sources import open_source
-from dpatch.rules.calibration import HeldOut
-from dpatch.runtime.journal import Journal
-from dpatch.runtime.scratch import Temporary
+from dpatch.model.calibration import Trainee
+from dpatch.model.training import Training
 from dpatch.runtime.session import session
 from dpatch.settings import Settings
-from dpatch.verbs.fit import Training
 
 SETS = (*CALTECH_TASKS, "orl", "coil-occluded", "bloodcells", "mednist", "usps", "fashion")
 
@@ -118,15 +114,13 @@ def ingredients(data):
             fashion("train")[0][chosen] if name == "fashion" else [Path(source.paths[row]) for row in chosen]
         )
         training = Training.of(open_source(images, [source.labels[row] for row in chosen]), {"index": "scan"})
-        with tempfile.TemporaryDirectory() as workdir, session(Settings()) as runner:
-            folder = Temporary(runner, workdir)
-            journal, recipe = Journal(folder.store, runner), training.recipes[family]
-            validation = Validation.of(training.ingest(journal, recipe).collection, len(training.classes), 0)
-            positions = validation.positions()
+        with session(Settings()) as job, job.scratch() as folder:
+            job, recipe = job.within(folder), training.recipes[family]
+            stored = training.ingest(job, recipe).collection
             for ingredient, changes in WITHOUT[family].items():
-                fit = start_fit(journal, validation, replace(recipe, **changes))[0]
-                scores = fit.held_out(positions, "disturbed" if family == "voting" else 0)
-                error = HeldOut(scores, validation.collection.labels[positions], "equal").error()
+                trainee = Trainee(job, stored, len(training.classes), replace(recipe, **changes))
+                change = "disturbed" if family == "voting" else 0
+                error = trainee.held_out(trainee.patches.folds.positions, change).error()
                 rows.setdefault(ingredient, {})[family, name] = f"{100 * error:.1f}"
     head = ("Without", *(f"{family}, {name}" for family, name in columns))
     print(

@@ -12,10 +12,10 @@ import numpy as np
 from common import CALTECH_TASKS, DOCS, markdown, split_of
 
 from dpatch.data.sources import open_source
+from dpatch.model.training import Training
 from dpatch.runtime.session import session
 from dpatch.settings import TANGENTS, Settings
 from dpatch.verbs.compare import WHOLE_IMAGE, compare, methods
-from dpatch.verbs.fit import Training
 
 VOTING, KERNEL = "direct voting", "kernel density"
 TANGENT_VOTING, TANGENT_KERNEL = "tangent distance, direct voting", "tangent distance, kernel density"
@@ -129,12 +129,12 @@ A difference of under one point is within the noise of these test sets, and coun
 """
 
 
-def errors(runner, data, name, options, recipes):
+def errors(job, data, name, options, recipes):
     """Error in % by method. `recipes` picks or changes the preset's methods."""
     train, test = (open_source(path, need_labels=True) for path in split_of(data, name))
     training = Training.of(train, {"index": "scan"} | options)
     found = {}
-    for row in compare(runner, training, test, recipes(methods(training))):
+    for row in compare(job, training, test, recipes(methods(training))):
         found[row.method] = 100 * row.evaluation.summary()["error_rate"]
         print(name, row.method, f"{found[row.method]:.1f}% in {row.seconds:.0f} s", flush=True)
     return found
@@ -219,10 +219,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     data = parser.parse_args().data
-    with session(Settings()) as runner:
+    with session(Settings()) as job:
         voting = {
             name: errors(
-                runner,
+                job,
                 data,
                 name,
                 {"preset": "koelsch2004"} | options,
@@ -231,7 +231,7 @@ def main():
             for name, (_, options, rows) in KOELSCH.items()
         }
         caltech = {
-            task: errors(runner, data, task, {"preset": "deselaers2005"}, caltech_recipes)
+            task: errors(job, data, task, {"preset": "deselaers2005"}, caltech_recipes)
             for task in CALTECH_TASKS
         }
     koelsch = markdown(

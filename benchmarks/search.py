@@ -14,7 +14,7 @@ from common import DOCS, machine, markdown, on_one_core, real_patches, timed
 from peers import PEERS
 
 from dpatch import PatchIndex
-from dpatch.ann.lookup import Index, Request
+from dpatch.ann.index import Index, Request
 from dpatch.kernels.blocks import GROUP, numbered, pack
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Queries
@@ -63,7 +63,7 @@ class Task:
 def with_effort(index, factor):
     """The stored index with its router's effort scaled, to trace a curve."""
     tiers = [
-        tier | {"tuning": tier["tuning"] | {"efforts": {"1": tier["tuning"]["efforts"]["1"] * factor}}}
+        tier | {"tuning": tier.tuning | {"efforts": {"1": tier.tuning["efforts"]["1"] * factor}}}
         for tier in index.tiers
     ]
     return lambda queries, k: replace(index, tiers=tiers).search(Queries.of(queries), Request(k)).ids
@@ -142,9 +142,9 @@ def plot(curves):
 
 def tangent_rows(data, folder):
     """No peer has this distance. The index is tuned under it, as a model's is."""
-    from dpatch.ann.build import build_tier
-    from dpatch.ann.vectors import ArrayVectors
-    from dpatch.runtime.journal import Journal
+    from dpatch.ann.build import Space, build_tier
+    from dpatch.ann.vectors import ArrayVectors, Frame
+    from dpatch.runtime.job import Job
     from dpatch.settings import Settings
 
     vectors, groups, queries = real_patches(data, queries=24_000, tangents=True)
@@ -160,19 +160,19 @@ def tangent_rows(data, folder):
             return tuning
 
     truth, seconds = timed(scan, pack(vectors), queries.take(slice(0, None, 10)), 1)
-    rows, journal = [("`exact`", f"{len(truth.slots) / seconds:,.0f}", "1")], Journal(store, ThreadRunner())
+    rows, job = [("`exact`", f"{len(truth.slots) / seconds:,.0f}", "1")], Job(ThreadRunner()).within(store)
     for kind in ("scan", "nndescent"):
         tier = build_tier(
-            journal,
+            job,
             "tangent",
-            [Part(vectors, tags, np.zeros(40, np.float32))],
-            40,
+            [Part(vectors, tags, Frame([0.0] * 40))],
+            Space(40, 7),
             Settings(index=kind, distance="tangent"),
         )
         found, seconds = timed(partial(Index(store, [tier]).search, queries, Request(1)), repeat=2)
         recall = (found.distances[::10] <= truth.distances * (1 + 1e-4)).mean()
         rows.append((f"`{kind}`", f"{len(found.ids) / seconds:,.0f}", f"{recall:.3f}"))
-        print(kind, tier["tuning"], flush=True)
+        print(kind, tier.tuning, flush=True)
     return markdown(("Tangent distance", "Queries/s", "Recall"), rows)
 
 

@@ -25,7 +25,7 @@ class IndexCost(NamedTuple):
 def index_cost(count: int, part: float, space: Space, settings: Settings) -> IndexCost:
     """For `count` of a model's patches, which come in parts of `part`."""
     layout, routed, floats = space.layout(count, settings), is_routed(count, settings), 4 * space.dimensions
-    graph = routed and (settings.index == "nndescent" or (settings.index == "auto" and space.tangents > 0))
+    graph = routed and settings.index == "nndescent"
     shards, moved = layout.shards if routed else math.ceil(count / layout.shard_size), count * space.row_bytes
     run = min(max(part, space.run_rows if routed else layout.shard_size), count)
     rounds = routed * (2 if exchange.regrouping(math.ceil(count / run), shards, moved) else 1)

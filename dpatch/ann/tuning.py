@@ -30,7 +30,7 @@ _FINE_STEPS = 7
 
 
 # A walk saves about this share of a scan's work. Linking a vector costs as much as scanning so many in floats.
-_WALK_SAVES, _LINKING_WORK = 0.1, 8000
+_WALK_SAVES, _LINKING_WORK = 0.15, 10_000
 
 
 def graph_pays(tier: Tier, tangents: int) -> bool:

@@ -100,7 +100,9 @@ def test_compact_folds_added_images_into_one_index(model, parts, folders):
     ok("compact", model)
     after = info(model)["members"][0]
     assert (before["tiers"], after["tiers"], after["vectors"]) == (2, 1, before["vectors"])
-    np.testing.assert_allclose(dpatch.load(model).predict_proba(folders[1]), answer, atol=0.01)  # rounded anew
+    np.testing.assert_allclose(
+        dpatch.load(model).predict_proba(folders[1]), answer, atol=0.01
+    )  # rounded anew
 
 
 def test_a_reader_keeps_its_generation_until_compact(model, parts, digits, monkeypatch):
