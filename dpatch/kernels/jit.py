@@ -7,12 +7,19 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from dpatch.kernels.disk_cache import cache_of
+
 
 def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     # Sums may be reordered and fused, but infinities keep their meaning.
-    return numba.njit(
-        cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}, **options
-    )
+    jit = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}, **options)
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        kernel: Any = jit(function)
+        kernel._cache = cache_of(function)  # As `cache=True` sets it.
+        return kernel
+
+    return decorate
 
 
 compiled = _compiler()

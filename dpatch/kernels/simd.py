@@ -7,10 +7,11 @@ Nothing here checks bounds.
 from functools import partial
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from dpatch.kernels.disk_cache import compile_target
 from dpatch.kernels.llvm import (
     FLOAT,
     INT,
@@ -36,7 +37,7 @@ OCTET = 8
 STRETCH = 64
 
 # As many rows as leave their sums in registers.
-TILE_ROWS = 8 if binding.get_host_cpu_features().get("avx512f") else 6
+TILE_ROWS = 8 if "+avx512f" in compile_target()[2].split(",") else 6
 
 _VECTOR = ir.VectorType(FLOAT, LANES)
 _LANE_NUMBERS = ir.VectorType(INT32, LANES)

@@ -16,8 +16,8 @@ def compiled_for(name, features, script, folder):
 def test_is_right_without_wide_vectors_and_with_the_taller_tiles_of_avx512(tmp_path):
     script = """
 import numba, numpy as np
-from llvmlite import binding
-binding.get_host_cpu_features = lambda: {"avx512f": True}
+from dpatch.kernels import disk_cache
+disk_cache.compile_target = lambda: ("", "", "+avx512f")
 from dpatch.kernels.centres import nearest
 from dpatch.kernels.simd_bytes import BYTE_ROWS
 x = np.random.default_rng(0).standard_normal((777, 19)).astype("f4")
@@ -25,6 +25,13 @@ print(BYTE_ROWS, (nearest(x[:50], x[50:])[0] == ((x[:50, None] - x[50:]) ** 2).s
 """
     assert compiled_for("generic", "", script, tmp_path) == "8 True\n"
     assert list(tmp_path.rglob("byte_scan.*.nbc")) and list(tmp_path.rglob("scan.*.nbc"))
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs LLVM's x86 target")
+@pytest.mark.parametrize(("features", "rows"), [("+avx2,-avx512f", 6), ("+avx2,+avx512f", 8)])
+def test_tiles_follow_the_target_and_not_the_host(tmp_path, features, rows):
+    script = "from dpatch.kernels.simd import TILE_ROWS; print(TILE_ROWS)"
+    assert compiled_for("generic", features, script, tmp_path) == f"{rows}\n"
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs LLVM's x86 target")
