@@ -12,6 +12,16 @@ distributed:
   scheduler:
     # A detached job is one long task, which may see many workers die under it.
     allowed-failures: 10
+    # The dashboard has no login. So it gets no route that leads on to another port, and neither the pages
+    # of logs and tasks nor the list of exceptions, which name files and labels.
+    http:
+      routes:
+        - distributed.http.scheduler.prometheus
+        - distributed.http.scheduler.json
+        - distributed.http.health
+        - distributed.http.statics
+  diagnostics:
+    erred-tasks: {max-history: 0}
   nanny:
     pre-spawn-environ:
       # By default Dask returns every array to the system, and paying for fresh pages is slow.

@@ -13,9 +13,11 @@ from pathlib import Path
 import dask.config
 import psutil
 import pytest
+import threadpoolctl
 import yaml
 from distributed import Client
 
+from dpatch.runtime.runner import Watcher
 from tests.support import HISTOGRAMS, VOTING, cli
 
 REPOSITORY = Path(__file__).parent.parent
@@ -97,6 +99,14 @@ def leftovers(model):
     ]
 
 
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
+
+
+class Notes(list, Watcher):
+    note = list.append
+
+
 class Processes(contextlib.ExitStack):
     """Starts Python programs that share a certificate, and kills them at the end."""
 
@@ -137,27 +147,36 @@ class Cluster(Processes):
         self.enter_context(self.trusted())
         self.start_scheduler()
 
-    def start_scheduler(self):
+    def start_scheduler(self, *words, **options):
         port = free_port()
         self.address = f"tls://127.0.0.1:{port}"
         self.option = ("--scheduler", self.address)
         self.scheduler = self.start(
             "distributed.cli.dask_scheduler",
             *("--host", self.address, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
+            *words,
+            **options,
         )
         until(lambda: listens(port))
 
-    def start_workers(self, count=1, **options):
+    def start_workers(self, count=1, *words, **options):
         with Client(self.address, set_as_default=False) as client:
             before = len(client.nthreads())
             process = self.start(
                 "distributed.cli.dask_worker",
                 *(self.address, "--nworkers", count, "--nthreads", 1, "--host", "127.0.0.1"),
                 *("--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--preload", "tests.saboteur"),
+                *words,
                 **options,
             )
             client.wait_for_workers(before + count, timeout=180)
         return process
+
+    def kill_workers(self, process):
+        """The cluster's only ones."""
+        kill(process)
+        with Client(self.address, set_as_default=False) as client:
+            until(lambda: not client.nthreads())
 
     def sabotage(self, **orders):
         """Give the workers new orders, and forget what they have done."""

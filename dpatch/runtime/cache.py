@@ -1,11 +1,12 @@
 """What a process keeps between tasks, bounded in bytes. Segments never change, so nothing goes stale."""
 
+import operator
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import numpy as np
+from cachetools import LRUCache
 
 from dpatch.store.files import Store
 from dpatch.store.segments import Ref, Segment
@@ -14,25 +15,41 @@ T = TypeVar("T")
 
 
 class Cache:
+    """An LRU cache that threads share, whose limit may change, and whose callers say what a value weighs."""
+
     def __init__(self, limit: int) -> None:
-        self.limit, self.size = limit, 0
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._entries, self._lock = self._empty(limit), threading.Lock()
+
+    @staticmethod
+    def _empty(limit: int) -> LRUCache[Hashable, tuple[Any, int]]:
+        return LRUCache(limit, getsizeof=operator.itemgetter(1))
+
+    @property
+    def size(self) -> int:
+        return int(self._entries.currsize)
+
+    def resize(self, limit: int) -> None:
+        with self._lock:
+            if limit != self._entries.maxsize:
+                old, self._entries = self._entries, self._empty(limit)
+                while old:
+                    self._keep(*old.popitem())
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
 
     def get(self, key: Hashable, load: Callable[[], T], size: Callable[[Any], int] = lambda v: v.nbytes) -> T:
         with self._lock:
-            if key in self._entries:
-                self._entries.move_to_end(key)
-                return self._entries[key][0]
+            if entry := self._entries.get(key):
+                return entry[0]
         value = load()
         with self._lock:
-            if key not in self._entries:
-                self._entries[key] = (value, size(value))
-                self.size += self._entries[key][1]
-            value = self._entries[key][0]
-            while self.size > self.limit:
-                self.size -= self._entries.popitem(last=False)[1][1]
-        return value
+            return self._keep(key, (value, size(value)))
+
+    def _keep(self, key: Hashable, entry: tuple[T, int]) -> T:
+        """If another thread was first, its value is the one that all share."""
+        return (self._entries.setdefault(key, entry) if entry[1] <= self._entries.maxsize else entry)[0]
 
 
 # Each task sets the limit from its worker's memory.

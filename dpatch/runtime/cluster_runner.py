@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import functools
+import itertools
 import operator
 import queue
 import secrets
@@ -13,17 +14,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from distributed.comm import CommClosedError
+from distributed.protocol import pickle
 from distributed.scheduler import KilledWorker
 
 from dpatch.errors import ClusterError, DpatchError
-from dpatch.runtime import preflight
-from dpatch.runtime.cache import CACHE
-from dpatch.runtime.runner import Runner, Watcher, tree
+from dpatch.runtime import preflight, residence
+from dpatch.runtime.runner import Runner, Watcher, run_task, tree
 
 T = TypeVar("T")
 
 _LOST = "the connection to the scheduler was lost; run the same command again to resume"
 _NO_WORKERS = "The cluster has no workers now. The job goes on when one joins."
+_PAUSED = (
+    "Dask has paused the job's workers, which are near their memory limit. "
+    "The job goes on when one resumes; if none does, restart them with more memory."
+)
 _HEADCOUNT_SECONDS = 3.0
 
 
@@ -31,11 +36,14 @@ def _sum(*parts: T) -> T:
     return functools.reduce(operator.add, parts)
 
 
-def _run(task: Callable[..., T], cache: int, edition: str, *shared: Any) -> T:
-    # A worker that joined in mid-job has not been checked.
+def _unpickle(pickled: bytes, edition: str) -> Any:
+    """A worker that joined in mid-job has not been checked, and another Python's bytecode could crash it."""
     preflight.require_edition(edition)
-    CACHE.limit = cache
-    return task(*shared)
+    return pickle.loads(pickled)
+
+
+def _run(task: bytes, cache: int, edition: str, *shared: Any) -> Any:
+    return run_task(_unpickle(task, edition), cache, *shared)
 
 
 def _key(stage: str) -> str:
@@ -64,9 +72,10 @@ class ClusterRunner(Runner):
         self, client: Any, watchers: Iterable[Watcher] = (), memory: int | None = None, wait: float = 30
     ) -> None:
         super().__init__(watchers)
-        self.client, self._counted = client, time.monotonic()
+        self.client, self._counted, self._has_residence = client, time.monotonic(), False
         workers = preflight.workers(client, wait, self.note)
         self.threads = max(sum(worker["nthreads"] for worker in workers), 1)
+        self.worker_threads = max((worker["nthreads"] for worker in workers), default=1)
         limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
         self.memory = min([*limits, *([memory] if memory else [])], default=4 * 2**30)
 
@@ -81,25 +90,49 @@ class ClusterRunner(Runner):
             return work.results(list(work.submitted(tasks, shared)))
 
     def reduce(
-        self, stage: str, tasks: Sequence[Callable[..., T]], shared: Any = None, *, quiet: bool = False
+        self,
+        stage: str,
+        tasks: Sequence[Callable[..., T]],
+        shared: Any = None,
+        *,
+        quiet: bool = False,
+        resident: bool = False,
     ) -> T:
-        # A few small results come quicker without a task that adds them.
-        if len(tasks) <= 4:
-            return _sum(*self.map(stage, tasks, shared, quiet=quiet))
         with _Stage(self, stage, len(tasks), quiet).open() as work:
-            return work.results([tree(work.submitted(tasks, shared), len(tasks), work.summed)])[0]
+            parts = work.submitted(tasks, shared, self._homes() if resident else ())
+            # A few small results come quicker without a task that adds them.
+            if len(tasks) <= 4:
+                return _sum(*work.results(list(parts)))
+            return work.results([tree(parts, len(tasks), work.summed)])[0]
+
+    def _homes(self) -> list[str]:
+        if not self._has_residence:
+            self.client.register_plugin(residence.Residence())
+            self._has_residence = True
+        return residence.homes(self.client.nthreads())
 
     def _waiting(self, since: float, done: int) -> None:
         if self.client.status != "running":
             raise ClusterError(_LOST)
         self.check()
         if time.monotonic() - max(self._counted, since) > _HEADCOUNT_SECONDS:
-            self._counted, threads = time.monotonic(), sum(self.client.nthreads().values())
-            if not threads:
+            self._counted, workers = time.monotonic(), self.client.scheduler_info(n_workers=-1)["workers"]
+            if not workers:
                 return self.note(_NO_WORKERS)
-            self.threads = threads
+            self.threads = sum(worker["nthreads"] for worker in workers.values())
             self._told.discard(_NO_WORKERS)
+            if self._is_paused(workers):
+                return self.note(_PAUSED)
+            self._told.discard(_PAUSED)
             super()._waiting(since, done)
+
+    def _is_paused(self, workers: dict[str, Any]) -> bool:
+        """Whether all workers are paused, or all that have tasks: Dask does not steal a worker's last."""
+        paused = {address for address, worker in workers.items() if worker["status"] == "paused"}
+        if not paused:
+            return False
+        busy = {address for address, keys in self.client.processing().items() if keys}
+        return (busy or workers.keys()) <= paused
 
 
 class _Stage:
@@ -134,27 +167,28 @@ class _Stage:
         self._sums.add(future)
         return future
 
-    def submitted(self, tasks: Sequence[Callable[..., Any]], shared: Any) -> Iterator[Any]:
-        """The tasks' futures, each submitted when it is asked for."""
-        arguments = []
+    def submitted(
+        self, tasks: Sequence[Callable[..., Any]], shared: Any, homes: Sequence[str] = ()
+    ) -> Iterator[Any]:
+        """The tasks' futures, each submitted when it is asked for, to the `homes` in turn if there are any."""
+        arguments, edition, finished = [], preflight.edition(), self._finished
         if shared is not None and len(tasks) > 2:
             # As a task and not scattered, it is sent once and still outlives a worker.
-            arguments = [
-                self._client.submit(functools.partial(_sum, shared), key=_key(f"{self._name}-input"))
-            ]
-        finished = self._finished
-        for task in tasks:
+            key = _key(f"{self._name}-input")
+            arguments = [self._client.submit(_unpickle, pickle.dumps(shared), edition, key=key)]
+        for task, home in zip(tasks, itertools.cycle(homes or [""])):
             # Tasks may carry the user's arrays, so the scheduler gets only so many at once.
             self._wait_until(8 * self._runner.threads + 8)
-            own = task if arguments or shared is None else functools.partial(task, shared)
             future = self._client.submit(
                 _run,
-                own,
+                pickle.dumps(task if arguments or shared is None else functools.partial(task, shared)),
                 self._runner.cache,
-                preflight.edition(),
+                edition,
                 *arguments,
-                key=_key(self._name),
+                key=_key(self._name) + (residence.SUFFIX if home else ""),
                 retries=1,
+                workers=[home] if home else None,
+                allow_other_workers=bool(home),
             )
             self._running[future.key] = future
             future.add_done_callback(lambda ended: finished.put(ended.key))

@@ -2,13 +2,18 @@
 
 import contextlib
 import logging
+import signal
+import threading
 import warnings
 from collections.abc import Iterator
+from multiprocessing import resource_tracker
 from typing import Any
 
 import dask.config
 from distributed import Client, LocalCluster, Security
+from distributed.gc import disable_gc_diagnosis
 from distributed.utils import silence_logging_cmgr
+from distributed.versions import VersionMismatchWarning
 
 from dpatch.errors import ClusterError
 
@@ -20,11 +25,38 @@ _CONFIG = {
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 8 * 2**20,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.large-graph-warning-threshold": "1GB",
-    # The dashboard has no login, so it gets no route that leads on to another port.
+    # The dashboard has no login. So it gets no route that leads on to another port, and neither the pages of
+    # logs and tasks nor the list of exceptions, which name files and labels. deploy/dask.yaml does the same.
     "distributed.scheduler.http.routes": [
-        f"distributed.http.{route}" for route in ("scheduler.info", "scheduler.json", "health", "statics")
+        f"distributed.http.{route}" for route in ("scheduler.json", "health", "statics")
     ],
+    "distributed.diagnostics.erred-tasks.max-history": 0,
 }
+
+
+@contextlib.contextmanager
+def _shielded_from_ctrl_c() -> Iterator[None]:
+    """A terminal signals the workers too, but only the client should answer, by closing the cluster.
+
+    Threads that start in here block the signal for good, and pass that on to the processes that they start.
+    A first Ctrl-C takes effect on leaving, when there is a cluster to close.
+    """
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+
+    def postpone(*_: object) -> None:
+        signal.signal(signal.SIGINT, handler)
+        on_exit.callback(signal.raise_signal, signal.SIGINT)
+
+    resource_tracker.ensure_running()  # It unblocks the signal in the thread that starts it.
+    with contextlib.ExitStack() as on_exit, contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            handler = signal.signal(signal.SIGINT, postpone)
+            restore.callback(signal.signal, signal.SIGINT, handler)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        yield
 
 
 @contextlib.contextmanager
@@ -34,8 +66,8 @@ def local_cluster(workers: int, memory: int | None = None) -> Iterator[Any]:
     Whoever reaches a Dask port can run code, so all ports are on loopback and take only a certificate
     that is made for this cluster and never leaves its processes.
     """
-    with dask.config.set(_CONFIG):
-        with warnings.catch_warnings():
+    with dask.config.set(_CONFIG), contextlib.ExitStack() as stack:
+        with _shielded_from_ctrl_c(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port .* is already in use")
             cluster = LocalCluster(
                 n_workers=workers,
@@ -47,15 +79,20 @@ def local_cluster(workers: int, memory: int | None = None) -> Iterator[Any]:
                 dashboard_address="127.0.0.1:8787",
                 silence_logs=logging.CRITICAL,
             )
-        with cluster, Client(cluster) as client:
-            yield client
+            client = stack.enter_context(Client(stack.enter_context(cluster)))
+            disable_gc_diagnosis(
+                force=True
+            )  # Its callback would swallow a Ctrl-C that falls in a collection.
+        yield client
 
 
 @contextlib.contextmanager
 def remote_cluster(address: str) -> Iterator[Any]:
     """A client of a running scheduler. TLS comes from Dask's own configuration."""
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS)
+        # The checks before a job say in one line what Dask would in a table.
+        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+            client = Client(address, timeout=_CONNECT_SECONDS)
     except (OSError, ValueError, RuntimeError, TypeError, AssertionError) as error:
         cause = str(error.__cause__ or error).splitlines() or [type(error).__name__]
         raise ClusterError(
@@ -67,11 +104,13 @@ def remote_cluster(address: str) -> Iterator[Any]:
         yield client
 
 
+def _http_address(dask_scheduler: Any) -> tuple[str, int]:
+    return dask_scheduler.http_server.address, dask_scheduler.http_server.port
+
+
 def dashboard_of(client: Any) -> str:
     """Dask's own link names the scheduler's public address even where the dashboard does not listen on it."""
-    host, port = client.run_on_scheduler(
-        lambda dask_scheduler: (dask_scheduler.http_server.address, dask_scheduler.http_server.port)
-    )
+    host, port = client.run_on_scheduler(_http_address)
     if host == "127.0.0.1" and host not in client.scheduler.address:
         return f"http://{host}:{port}/status, on the scheduler's own machine"
     return client.dashboard_link

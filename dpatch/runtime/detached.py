@@ -10,7 +10,8 @@ from distributed import Reschedule, fire_and_forget, get_worker, worker_client
 
 from dpatch.errors import ClusterError
 from dpatch.runtime.heartbeat import ended_by
-from dpatch.runtime.runner import Runner, running
+from dpatch.runtime.runner import Runner
+from dpatch.runtime.session import running
 from dpatch.store import lock, status
 from dpatch.store.files import Store
 

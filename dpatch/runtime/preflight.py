@@ -1,8 +1,9 @@
-"""What is checked before any work: that there are workers, with this dpatch, that reach the paths."""
+"""What is checked before any work: that there are workers, with this Python and dpatch, that reach the paths."""
 
 import functools
 import secrets
 import socket
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,27 +13,32 @@ import dpatch
 from dpatch.errors import ClusterError
 from dpatch.store.files import Store, digest
 
+# Other releases of these may round differently, or misread each other's messages.
+_LIBRARIES = ("distributed", "numba", "numpy", "zarr")
+
 
 @functools.cache
 def edition() -> str:
-    """The version, and a digest of the source, which tells two checkouts of one version apart."""
+    """The version, and a digest of the source, which tells two checkouts of one version apart; and Python's."""
     sources = [
         path.read_text(encoding="utf-8") for path in sorted(Path(dpatch.__file__).parent.rglob("*.py"))
     ]
-    return f"{dpatch.__version__} ({digest(sources)[:8]})"
+    return f"{dpatch.__version__} ({digest(sources)[:8]}) on Python {sys.version_info.major}.{sys.version_info.minor}"
 
 
 def require_edition(wanted: str) -> None:
     if edition() != wanted:
         raise ClusterError(
             f"a worker on {socket.gethostname()} has dpatch {edition()}, but the job needs {wanted}; "
-            "install the same dpatch everywhere"
+            "install the same Python and dpatch everywhere"
         )
 
 
-def _ask_workers(client: Any, question: Callable[..., str], *arguments: Any) -> dict[str, str]:
+def _ask_workers(
+    client: Any, question: Callable[..., str], *arguments: Any, addresses: list[str] | None = None
+) -> dict[str, str]:
     """A worker that dies meanwhile gives no answer."""
-    answers = client.run(question, *arguments, on_error="return")
+    answers = client.run(question, *arguments, workers=addresses, on_error="return")
     for name, answer in answers.items():
         if isinstance(answer, Exception) and not isinstance(answer, OSError):
             raise ClusterError(
@@ -44,6 +50,7 @@ def _ask_workers(client: Any, question: Callable[..., str], *arguments: Any) -> 
 def workers(client: Any, wait: float, note: Callable[[str], None]) -> list[dict[str, Any]]:
     """The cluster's workers, once there is one."""
     if not client.nthreads():
+        _check_versions(client, note)
         note(f"The cluster at {client.scheduler.address} has no workers. Waiting up to {wait:g} s for one.")
         # A waiting task is what makes an adaptive cluster start a worker.
         demand = client.submit(time.time, key=f"wait-for-worker-0{secrets.token_hex(4)}")
@@ -56,11 +63,36 @@ def workers(client: Any, wait: float, note: Callable[[str], None]) -> list[dict[
                     "start some with `dask worker`, or give queued ones longer with --wait"
                 )
             time.sleep(0.2)
-    _check_editions(client)
+    _check_editions(client, _check_versions(client, note))
     return list(client.scheduler_info(n_workers=-1)["workers"].values())
 
 
-def _check_editions(client: Any) -> None:
+def _check_versions(client: Any, note: Callable[[str], None]) -> list[str]:
+    """The workers that have this Python. It comes first, and sends no code: bytecode crashes another Python."""
+    versions = client.get_versions(packages=_LIBRARIES)
+    others = {f"the worker {name}": found for name, found in versions["workers"].items()}
+
+    def differences(package: str, processes: dict[str, Any]) -> str:
+        def release(found: dict[str, Any]) -> str:
+            return ".".join((found["packages"][package] or "none").split(".")[:2])
+
+        here = release(versions["client"])
+        name = package.replace("python", "Python")
+        wrong = [
+            f"{who} has {name} {release(found)}" for who, found in processes.items() if release(found) != here
+        ]
+        return f"{_some(wrong)}, but this is {name} {here}" if wrong else ""
+
+    if wrong := differences("python", {"the scheduler": versions["scheduler"]} | others):
+        raise ClusterError(f"{wrong}; use the same Python everywhere")
+    for library in _LIBRARIES:
+        scheduler = {"the scheduler": versions["scheduler"]} if library == "distributed" else {}
+        if wrong := differences(library, scheduler | others):
+            note(f"Warning: {wrong}; results may differ, so install the same release everywhere")
+    return list(versions["workers"])
+
+
+def _check_editions(client: Any, addresses: list[str]) -> None:
     def ask() -> str:
         # A nested function travels by value, so it also runs where dpatch is missing.
         try:
@@ -70,7 +102,10 @@ def _check_editions(client: Any) -> None:
         except ImportError as error:
             return f"no usable dpatch ({error})"
 
-    answers = {f"the worker {name}": answer for name, answer in _ask_workers(client, ask).items()}
+    answers = {
+        f"the worker {name}": answer
+        for name, answer in _ask_workers(client, ask, addresses=addresses).items()
+    }
     answers["the scheduler"] = client.run_on_scheduler(ask)
     if wrong := [f"{who} has {answer}" for who, answer in answers.items() if answer != ask()]:
         raise ClusterError(f"{_some(wrong)}, but this is {ask()}; install the same dpatch everywhere")

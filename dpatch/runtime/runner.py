@@ -7,14 +7,12 @@ import itertools
 import math
 import operator
 import os
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-import threadpoolctl
-
+from dpatch.runtime.blas import single_threaded
 from dpatch.runtime.cache import CACHE
 
 T = TypeVar("T")
@@ -23,10 +21,7 @@ T = TypeVar("T")
 FAN_IN = 8
 
 _PATIENCE = 12.0
-_COMPILING = (
-    "Waiting for the first task. The first run on a machine compiles its kernels, "
-    "which takes about two minutes for a neighbour graph."
-)
+_COMPILING = "Waiting for the first task. The first run on a machine compiles its kernels."
 
 
 class Watcher:
@@ -70,9 +65,11 @@ def tree(items: Iterator[T], count: int, add: Callable[[Iterator[T]], T]) -> T:
     return next(items)
 
 
-def _run(task: Callable[..., T], cache: int, *shared: Any) -> T:
-    CACHE.limit = cache
-    return task(*shared)
+def run_task(task: Callable[..., T], cache: int, *shared: Any) -> T:
+    """How every task runs, in a thread or on a worker."""
+    CACHE.resize(cache)
+    with single_threaded():
+        return task(*shared)
 
 
 class Runner(Watcher):
@@ -80,6 +77,7 @@ class Runner(Watcher):
 
     threads: int
     memory: int  # of the smallest worker
+    worker_threads: int  # the most tasks that share one `memory`
     ticket: str | None = None  # of a detached job
 
     def __init__(self, watchers: Iterable[Watcher] = ()) -> None:
@@ -96,9 +94,19 @@ class Runner(Watcher):
         raise NotImplementedError
 
     def reduce(
-        self, stage: str, tasks: Sequence[Callable[..., T]], shared: Any = None, *, quiet: bool = False
+        self,
+        stage: str,
+        tasks: Sequence[Callable[..., T]],
+        shared: Any = None,
+        *,
+        quiet: bool = False,
+        resident: bool = False,
     ) -> T:
-        """The sum of the tasks' results, added as a tree."""
+        """The sum of the tasks' results, added as a tree.
+
+        For repeated passes over cached data: with `resident`, task n of every call runs on the same worker,
+        as long as the cluster's workers stay the same.
+        """
         raise NotImplementedError
 
     def reach(self, paths: Iterable[str], *, writable: bool = False, mend: str = "") -> None:
@@ -130,11 +138,13 @@ class ThreadRunner(Runner):
     def __init__(self, watchers: Iterable[Watcher] = (), memory: int | None = None) -> None:
         import dask.config
         import dask.system
-        import psutil
+        import distributed.system
 
         super().__init__(watchers)
         self.threads = int(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
-        self.memory = memory or psutil.virtual_memory().total
+        self.worker_threads = self.threads
+        limit = distributed.system.memory_limit()  # the machine's, or its container's
+        self.memory = min(memory or limit, limit)
         self._pool = _pool(self.threads, os.getpid())
 
     def map(
@@ -143,7 +153,13 @@ class ThreadRunner(Runner):
         return list(self._results(stage, tasks, shared, quiet))
 
     def reduce(
-        self, stage: str, tasks: Sequence[Callable[..., T]], shared: Any = None, *, quiet: bool = False
+        self,
+        stage: str,
+        tasks: Sequence[Callable[..., T]],
+        shared: Any = None,
+        *,
+        quiet: bool = False,
+        resident: bool = False,
     ) -> T:
         with contextlib.closing(self._results(stage, tasks, shared, quiet)) as results:
             return tree(results, len(tasks), functools.partial(functools.reduce, operator.add))
@@ -151,7 +167,7 @@ class ThreadRunner(Runner):
     def _results(self, stage: str, tasks: Sequence[Callable[..., T]], shared: Any, quiet: bool) -> Any:
         """In order, and never far ahead of the consumer."""
         arguments = () if shared is None else (shared,)
-        coming = (self._pool.submit(_run, task, self.cache, *arguments) for task in tasks)
+        coming = (self._pool.submit(run_task, task, self.cache, *arguments) for task in tasks)
         running, started = deque(itertools.islice(coming, 2 * self.threads)), time.monotonic()
         try:
             if not quiet:
@@ -174,36 +190,3 @@ class ThreadRunner(Runner):
 def _pool(threads: int, process: int) -> concurrent.futures.ThreadPoolExecutor:
     """One for each process, since a fork does not inherit threads."""
     return concurrent.futures.ThreadPoolExecutor(threads, "dpatch")
-
-
-def _current_client() -> Any:
-    """The user's client, unless this is itself a task, which would wait on its own worker."""
-    if distributed := sys.modules.get("distributed"):
-        with contextlib.suppress(ValueError):
-            if not hasattr(distributed.worker.thread_state, "execution_state"):
-                return distributed.default_client()
-    return None
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    import scipy.linalg  # noqa: F401  It brings a BLAS of its own, which must be found too.
-
-    return threadpoolctl.ThreadpoolController()
-
-
-@contextlib.contextmanager
-def running(
-    client: Any = None, watchers: Iterable[Watcher] = (), memory: int | None = None, wait: float = 30
-) -> Iterator[Runner]:
-    """A runner on `client`, else on the current Dask client, else in this process."""
-    client = client or _current_client()
-    # Tasks are the unit of parallelism. BLAS threads would fight them, and change the order of sums.
-    with _thread_pools().limit(limits=1):
-        if client is None:
-            yield ThreadRunner(watchers, memory)
-        else:
-            from dpatch.runtime.cluster_runner import ClusterRunner, reporting_loss
-
-            with reporting_loss(client):
-                yield ClusterRunner(client, watchers, memory, wait)

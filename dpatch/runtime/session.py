@@ -1,12 +1,39 @@
 """Where the work runs."""
 
 import contextlib
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dpatch.errors import InputError
-from dpatch.runtime.runner import Runner, ThreadRunner, Watcher, running
+from dpatch.runtime.blas import single_threaded
+from dpatch.runtime.runner import Runner, ThreadRunner, Watcher
 from dpatch.settings import Settings
+
+
+def _current_client() -> Any:
+    """The user's client, unless this is itself a task, which would wait on its own worker."""
+    if distributed := sys.modules.get("distributed"):
+        with contextlib.suppress(ValueError):
+            if not hasattr(distributed.worker.thread_state, "execution_state"):
+                return distributed.default_client()
+    return None
+
+
+@contextlib.contextmanager
+def running(
+    client: Any = None, watchers: Iterable[Watcher] = (), memory: int | None = None, wait: float = 30
+) -> Iterator[Runner]:
+    """A runner on `client`, else on the current Dask client, else in this process."""
+    client = client or _current_client()
+    with single_threaded():
+        if client is None:
+            yield ThreadRunner(watchers, memory)
+        else:
+            from dpatch.runtime.cluster_runner import ClusterRunner, reporting_loss
+
+            with reporting_loss(client):
+                yield ClusterRunner(client, watchers, memory, wait)
 
 
 @contextlib.contextmanager

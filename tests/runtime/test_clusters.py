@@ -5,6 +5,7 @@ import operator
 import os
 import socket
 import ssl
+import sys
 import time
 from functools import partial
 
@@ -15,6 +16,7 @@ import pytest
 from distributed import Client, Security
 
 from dpatch.errors import ClusterError
+from dpatch.runtime import preflight
 from dpatch.runtime.runner import ThreadRunner
 from dpatch.runtime.session import session
 from dpatch.settings import Settings
@@ -96,7 +98,14 @@ def test_a_failed_sum_stops_its_tasks_and_keeps_the_connection(runner):
     until(lambda: not any(runner.client.processing().values()))
 
 
-def test_a_worker_that_joins_late_with_another_dpatch_runs_nothing(runner, monkeypatch):
+class Explosive:
+    def __reduce__(self):
+        return operator.truediv, (1, 0)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_worker_that_joins_late_with_another_dpatch_or_python_unpickles_nothing(runner, monkeypatch, count):
+    assert f"Python {sys.version_info.major}.{sys.version_info.minor}" in preflight.edition()
     monkeypatch.setattr("dpatch.runtime.preflight.edition", lambda: "9.9")
     with pytest.raises(ClusterError, match="but the job needs 9.9"):
-        runner.map("count", [int])
+        runner.map("count", [int] * count, Explosive())

@@ -23,8 +23,7 @@ def few(digits, tmp_path_factory):
 
 
 def forget_what_was_read():
-    CACHE._entries.clear()
-    CACHE.size = 0
+    CACHE.clear()
 
 
 def damage(path, how, rng):
