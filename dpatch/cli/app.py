@@ -1,15 +1,18 @@
 """The commands, and the one place where a failure becomes a line of text and an exit code."""
 
 import atexit
+import contextlib
 import gc
+import logging
 import sys
 import warnings
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 import dpatch
 from dpatch.cli import manage, predict, show, train
+from dpatch.cli.streams import CheckedOutput, leave_ascii_locale
 from dpatch.errors import DpatchError, DpatchWarning
 
 app = typer.Typer(
@@ -61,15 +64,27 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     say(f"Warning: {message}")
 
 
+def _fail(message: str) -> NoReturn:
+    from dpatch.cli.console import say
+
+    say(f"Error: {message}")
+    sys.exit(1)
+
+
 def main() -> None:
+    leave_ascii_locale()
     # Python would look through all of Numba's and Dask's objects for garbage, only to end.
     atexit.register(gc.freeze)
     warnings.showwarning = _show_warning
     warnings.simplefilter("always", DpatchWarning)
+    # With no folder for its cache, matplotlib takes a temporary one, and says so at length.
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
     try:
-        app()
+        with contextlib.redirect_stdout(CheckedOutput(sys.stdout)):
+            app()
     except DpatchError as error:
-        from dpatch.cli.console import say
-
-        say(f"Error: {error}")
-        sys.exit(1)
+        _fail(str(error))
+    except MemoryError as error:
+        _fail(f"out of memory{f' ({error})' if str(error) else ''}; free some, or set a lower --memory")
+    except OSError as error:
+        _fail(f"the system reports {error}; put that right, and run the command again")
