@@ -6,19 +6,27 @@ metadata:
 spec:
   job:
     spec:
-      restartPolicy: OnFailure  # The same command resumes.
+      # The operator frees the cluster when this pod has ended, and a pod that restarts never fails.
+      restartPolicy: Never
       securityContext: &user {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
       automountServiceAccountToken: false
       volumes: &volumes
         - &tls {name: tls, secret: {secretName: dpatch-tls, defaultMode: 288}}  # 0440
         - {name: data, persistentVolumeClaim: {claimName: dpatch-data}}
+      initContainers:
+        - name: wait-for-scheduler
+          image: registry.example.com/dpatch:0.2.0
+          command: [python, -c, "import sys, distributed; distributed.Client(sys.argv[1], timeout=600).close()",
+                    "tls://dpatch-fit-scheduler:8786"]
+          volumeMounts:
+            - &tls-mount {name: tls, mountPath: /tls, readOnly: true}
       containers:
         - name: fit
           image: registry.example.com/dpatch:0.2.0
           command: [dpatch, fit, /data/train, /data/model.zarr, --scheduler, "tls://dpatch-fit-scheduler:8786",
                     --wait, "600"]
           volumeMounts: &mounts
-            - &tls-mount {name: tls, mountPath: /tls, readOnly: true}
+            - *tls-mount
             - {name: data, mountPath: /data}
   cluster:
     spec:

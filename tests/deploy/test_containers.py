@@ -3,6 +3,8 @@
 import importlib.util
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -66,6 +68,10 @@ def test_the_image_is_not_root_and_copies_files_that_exist():
     assert "deploy/dask.yaml" in copied and all((REPOSITORY / name).exists() for name in copied)
 
 
+def test_a_job_that_fails_ends_its_pod_which_is_what_frees_its_cluster():
+    assert RESOURCES["DaskJob"]["spec"]["job"]["spec"]["restartPolicy"] == "Never"
+
+
 def containers(recipe):
     """The host name that the scheduler gets, then the scheduler, a worker and the client."""
     client = COMPOSE["services"]["dpatch"]
@@ -107,6 +113,8 @@ def test_the_commands_fit_a_model(recipe, digits, tmp_path):
     def start(container, *more):
         words = [pattern.sub(lambda found: here[found[0]], word) for word in container["command"]]
         assert all(word.startswith("tls://127.0.0.1:") for word in words if "://" in word)
+        if words[0] == "python":
+            return subprocess.Popen([sys.executable, *words[1:]], env=processes.environment)
         return processes.start(
             *words, *more, environment={own["name"]: own["value"] for own in container.get("env", ())}
         )
@@ -114,7 +122,11 @@ def test_the_commands_fit_a_model(recipe, digits, tmp_path):
     with Processes(tmp_path) as processes:
         # Outside a container, a worker would open its TLS port on all of this machine's interfaces.
         cluster = [start(scheduler), start(worker, "--host", "127.0.0.1")]
-        until(lambda: listens(port))
+        if recipe == "DaskJob":
+            (waiter,) = RESOURCES[recipe]["spec"]["job"]["spec"]["initContainers"]
+            assert start(waiter).wait(300) == 0
+        else:
+            until(lambda: listens(port))
         assert start(client).wait(300) == 0, (tmp_path / "log").read_text()
         assert outcome(tmp_path / "model.zarr") == "finished"
         assert {host for host, _ in listening(family(cluster[0]) + family(cluster[1]))} == {"127.0.0.1"}
