@@ -10,7 +10,7 @@ import numpy as np
 from common import machine, on_one_core, real_patches, timed
 
 from dpatch.ann.codebook import learn_codebook
-from dpatch.ann.vectors import ArrayVectors
+from dpatch.ann.vectors import ArrayVectors, Frame
 from dpatch.kernels.blocks import numbered, pack
 from dpatch.kernels.centres import nearest
 from dpatch.kernels.scan import scan
@@ -35,7 +35,7 @@ def product_speed(queries, vectors):
 
 
 def lbg(vectors, folder, key):
-    store, part = Store.at(folder), ArrayVectors(vectors, numbered(len(vectors)), np.zeros(40, np.float32))
+    store, part = Store.at(folder), ArrayVectors(vectors, numbered(len(vectors)), Frame([0.0] * 40))
     codebook = learn_codebook(
         Journal(store, ThreadRunner()),
         "learn-codebook",

@@ -1,3 +1,6 @@
+import os
+import re
+
 import pytest
 from sklearn.datasets import load_digits
 
@@ -20,3 +23,12 @@ def folders(digits, tmp_path_factory):
         write_folder(root / "train", digits.train, digits.train_labels),
         write_folder(root / "test", digits.test, digits.test_labels),
     )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs the browser and sshd, so there a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and re.search("chromium|sshd", str(report.longrepr)):
+        report.outcome, report.longrepr = "failed", f"CI may not skip this: {report.longrepr}"
+    return report

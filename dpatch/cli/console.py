@@ -80,7 +80,7 @@ class _Bars(_Lines):
 def working(
     options: Mapping[str, Any], scheduler: str | None, workers: int | None, large: bool = False
 ) -> Iterator["Job"]:
-    """A runner whose progress the user sees. Print results after it has closed."""
+    """A job whose progress the user sees. Print results after it has closed."""
     from dpatch.runtime.session import session
 
     run = Settings.of({name: value for name, value in options.items() if STAGE[name] == "run"})

@@ -1,11 +1,12 @@
 """What a process keeps between tasks, bounded in bytes. Segments never change, so nothing goes stale."""
 
+import operator
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import numpy as np
+from cachetools import LRUCache
 
 from dpatch.store.files import Store
 from dpatch.store.segments import Ref, Segment
@@ -14,10 +15,29 @@ T = TypeVar("T")
 
 
 class Cache:
+    """An LRU cache that threads share, whose limit may change, and whose callers say what a value weighs."""
+
     def __init__(self, limit: int) -> None:
-        self.limit, self.size = limit, 0
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._entries, self._lock = self._empty(limit), threading.Lock()
+
+    @staticmethod
+    def _empty(limit: int) -> LRUCache[Hashable, tuple[Any, int, Any]]:
+        return LRUCache(limit, getsizeof=operator.itemgetter(1))
+
+    @property
+    def size(self) -> int:
+        return int(self._entries.currsize)
+
+    def resize(self, limit: int) -> None:
+        with self._lock:
+            if limit != self._entries.maxsize:
+                old, self._entries = self._entries, self._empty(limit)
+                while old:
+                    self._keep(*old.popitem())
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
 
     def get(
         self,
@@ -26,20 +46,22 @@ class Cache:
         size: Callable[[Any], int] = lambda v: v.nbytes,
         version: Any = None,
     ) -> T:
-        key = key, version
+        """A value of another `version` gives way, so that what is outdated takes no room."""
         with self._lock:
-            if key in self._entries:
-                self._entries.move_to_end(key)
-                return self._entries[key][0]
+            if (entry := self._entries.pop(key, None)) and entry[2] == version:
+                return self._keep(key, entry)
+        del entry
         value = load()
         with self._lock:
-            if key not in self._entries:
-                self._entries[key] = (value, size(value))
-                self.size += self._entries[key][1]
-            value = self._entries[key][0]
-            while self.size > self.limit:
-                self.size -= self._entries.popitem(last=False)[1][1]
-        return value
+            return self._keep(key, (value, size(value), version))
+
+    def _keep(self, key: Hashable, entry: tuple[T, int, Any]) -> T:
+        """If another thread was first, its value is the one that all share."""
+        if (first := self._entries.get(key)) and first[2] == entry[2]:
+            return first[0]
+        if entry[1] <= self._entries.maxsize:
+            self._entries[key] = entry
+        return entry[0]
 
 
 # Each task sets the limit from its worker's memory.

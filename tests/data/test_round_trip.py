@@ -5,15 +5,15 @@ import pytest
 
 import dpatch
 from dpatch.data.image_shards import read_images
-from dpatch.data.ingest import Preparation, ingest, ingest_images
+from dpatch.data.ingest import Preparation, ingest_images
 from dpatch.data.regions import UsersImage
 from dpatch.data.sources import Source, open_source
 from dpatch.data.survey import survey
 from dpatch.images import Picture
-from dpatch.runtime.journal import Journal
 from dpatch.runtime.session import session
 from dpatch.settings import Settings
 from dpatch.store.files import Store
+from dpatch.verbs.ingest import ingest
 
 GREY = np.random.default_rng(0).integers(0, 256, (9, 7, 1)).astype(np.uint8)
 HOLES = np.eye(9, 7, dtype=bool)
@@ -44,14 +44,14 @@ class Pictures(Source):
 
 
 @pytest.fixture
-def runner():
-    with session(Settings()) as runner:
-        yield runner
+def job():
+    with session(Settings()) as job:
+        yield job
 
 
 @pytest.fixture
-def store(runner, tmp_path):
-    ingest(runner, Pictures(PICTURES), Store.at(tmp_path / "images.zarr"), Settings())
+def store(job, tmp_path):
+    ingest(job, Pictures(PICTURES), Store.at(tmp_path / "images.zarr"), Settings())
     return tmp_path / "images.zarr"
 
 
@@ -94,10 +94,10 @@ def test_a_cut_and_a_survey_keep_the_mask():
     assert np.array_equal(seen.pictures[0].missing, holes[::2, ::2]) and not seen.colour
 
 
-def test_added_images_fix_the_range_of_a_new_type_only(runner, tmp_path):
+def test_added_images_fix_the_range_of_a_new_type_only(job, tmp_path):
     source, store = Pictures([PICTURES[3], PICTURES[6]]), Store.at(tmp_path)
     seen, fixed = survey(source, "refuse"), {"int16": [0, 2048]}
-    found = ingest_images(Journal(store, runner), source, np.zeros(2, int), seen, Settings(), fixed=fixed)
+    found = ingest_images(job.within(store), source, np.zeros(2, int), seen, Settings(), fixed=fixed)
     assert found.ranges == {"int16": [0, 2048], "uint16": (0, 4095)}
     first = next(read_images(store, found.collection.shards[0]["pixels"]))
     np.testing.assert_allclose(first.picture.values, GREY / 255, atol=0.005)
