@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from dpatch.data.regions import one_image
-from dpatch.data.sources import open_source
+from dpatch.data.sources import Source, open_source
 from dpatch.errors import DpatchWarning, InputError
 from dpatch.model.copies import Packed, copy_model, temporary_copy
 from dpatch.model.model import Model
@@ -23,7 +23,7 @@ from dpatch.runtime.job import Job
 from dpatch.runtime.runner import ThreadRunner
 from dpatch.runtime.scratch import Temporary
 from dpatch.runtime.session import session
-from dpatch.settings import FIELDS, STAGE, Settings
+from dpatch.settings import FIELDS, STAGE, Settings, checked
 from dpatch.store.files import Location, Store
 from dpatch.verbs import audit, index, info, search
 from dpatch.verbs.add import add
@@ -57,6 +57,9 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
     sizes or of paths, or the path of a folder, a CSV file or a store. The work runs on the current Dask
     client if there is one, else in this process.
 
+    The settings of a table, such as `where`, describe the one given to `fit`. Other methods take them as
+    keywords, and otherwise use the columns named for `fit` where their table has them.
+
     After `fit`: `classes_`; `settings_`, the whole recipe; and `model_`, the stored model.
     """
 
@@ -65,7 +68,9 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
 
     def fit(self, images: Any, labels: Any = None) -> Self:
         """Train in a new folder under `workdir`, which is deleted with this classifier. `save` keeps it."""
-        training = Training.of(open_source(images, labels, need_labels=True), self.get_params(deep=False))
+        options = self.get_params(deep=False)
+        source = open_source(images, labels, need_labels=True, training=True, options=options)
+        training = Training.of(source, options)
         with session(self._run) as job:
             folder = job.temporary()
             self._adopt(fit(job, training, folder.store), folder, getattr(labels, "dtype", None))
@@ -77,25 +82,27 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
             )
         return self
 
-    def classify(self, images: Any) -> Predictions:
+    def classify(self, images: Any, **table: Any) -> Predictions:
         """Like `predict_proba`, but an unreadable image gets its error in place of raising it."""
         with session(self._run) as job:
-            return predict(job, self._reader, open_source(images))
+            return predict(job, self._reader, self._open(images, table))
 
-    def predict_proba(self, images: Any) -> np.ndarray:
+    def predict_proba(self, images: Any, **table: Any) -> np.ndarray:
         """(images, classes), in the order of `classes_`."""
-        predictions = self.classify(images)
+        predictions = self.classify(images, **table)
         if predictions.failures:
             raise InputError(": ".join(predictions.failures[0]))
         return predictions.probabilities
 
-    def predict(self, images: Any) -> np.ndarray:
-        best = self.predict_proba(images).argmax(axis=1)
+    def predict(self, images: Any, **table: Any) -> np.ndarray:
+        best = self.predict_proba(images, **table).argmax(axis=1)
         return self.classes_[best]
 
-    def evaluate(self, images: Any, labels: Any = None, *, report: Location | None = None) -> Evaluation:
+    def evaluate(
+        self, images: Any, labels: Any = None, *, report: Location | None = None, **table: Any
+    ) -> Evaluation:
         """`report` names an HTML file to write, with the worst mistakes explained."""
-        model, source = self._reader, open_source(images, labels, need_labels=True)
+        model, source = self._reader, self._open(images, table, labels=labels, need_labels=True)
         target = Output.at(report, inputs=[source.root, *source.paths, model.store.url]) if report else None
         with session(self._run) as job:
             evaluation = evaluate(job, model, source)
@@ -124,28 +131,30 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
         with session(self._run) as job:
             return search.search(job, self._searchable(job), query)
 
-    def audit(self, images: Any = None, similarity: float | None = None) -> Audit:
+    def audit(self, images: Any = None, similarity: float | None = None, **table: Any) -> Audit:
         """Near-duplicates among the training images and between them and `images`; and doubtful labels."""
         least = audit.threshold_for(self._reader, similarity)
-        others = None if images is None else open_source(images)
+        others = None if images is None else self._open(images, table)
         with session(self._run) as job:
             return audit.audit(job, self._searchable(job), least, others)
 
-    def score(self, images: Any, labels: Any = None, sample_weight: Any = None) -> float:
+    def score(self, images: Any, labels: Any = None, sample_weight: Any = None, **table: Any) -> float:
         """The share of right answers. Labels may also come with the images."""
-        evaluation = self.evaluate(images, labels)
+        evaluation = self.evaluate(images, labels, **table)
         if labels is not None and evaluation.predictions.failures:
             raise InputError(": ".join(evaluation.predictions.failures[0]))
         weights = None if sample_weight is None else np.asarray(sample_weight)[evaluation.readable]
         return float(np.average(evaluation.right, weights=weights))
 
-    def add(self, images: Any, labels: Any = None, *, replace: bool = False) -> Self:
+    def add(self, images: Any, labels: Any = None, *, replace: bool = False, **table: Any) -> Self:
         """Take the images that are new, and perhaps new classes, into the model's folder.
 
         With `replace`, those that it holds already are read again, and get the labels that they have now.
         """
         check_is_fitted(self)
-        source = open_source(images, labels, need_labels=bool(self.model_.members))
+        source = self._open(
+            images, table, labels=labels, need_labels=bool(self.model_.members), training=True
+        )
         with session(self._run) as job:
             grown = add(job, self.model_.store, source, self._reader.overrides, replace)
         return self._adopt(grown, self._folder, self.classes_.dtype)
@@ -166,6 +175,13 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
     def info(self) -> dict[str, Any]:
         check_is_fitted(self)
         return info.describe(self.model_.store)
+
+    def _open(self, images: Any, table: dict[str, Any], **keywords: Any) -> Source:
+        """Images other than those of `fit`, with the table settings that a method was given."""
+        if others := [name for name in checked(table) if STAGE[name] != "table"]:
+            raise InputError(f"{others[0]} is no setting of a table; give it to PatchClassifier")
+        options, fitted = {"label_spellings": self.label_spellings} | table, self.get_params(deep=False)
+        return open_source(images, classes=self.model_.classes, options=options, preferred=fitted, **keywords)
 
     @property
     def _run(self) -> Settings:
@@ -234,5 +250,6 @@ def load(path: Location) -> PatchClassifier:
 def index_images(images: Any, path: Location, *, overwrite: bool = False, **settings: Any) -> PatchClassifier:
     """Index images, which need no labels, at `path`. The result can search, audit, add and remove."""
     with session(PatchClassifier(**{name: settings.get(name) for name in FIELDS})._run) as job:
-        index.index_images(job, index.Indexing.of(open_source(images), settings), Store.at(path), overwrite)
+        source = open_source(images, options=settings)
+        index.index_images(job, index.Indexing.of(source, settings), Store.at(path), overwrite)
     return load(path).set_params(**{name: settings[name] for name in settings if STAGE.get(name) == "run"})

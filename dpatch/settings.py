@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 TANGENTS = ("shift-x", "shift-y", "scale", "rotate", "stretch", "shear", "brightness", "thickness")
 
+_NOT_STORED = ("table", "run")
+
 # The longest side of a working image. A patch's id has 14 bits for each coordinate.
 LONGEST_SIDE = 8192
 
@@ -100,14 +102,44 @@ def _bytes(value: Any) -> int:
     return int(_number(1e8).convert(parse_bytes(value)))
 
 
+def _text(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
+        raise ValueError
+    return str(value).strip()
+
+
+def _conditions(value: Any) -> tuple[str, ...]:
+    if isinstance(value, Mapping):
+        value = [
+            f"{column}={cell}"
+            for column, cells in value.items()
+            for cell in ([cells] if isinstance(cells, str) else _items(cells))
+        ]
+    conditions = tuple(map(_text, [value] if isinstance(value, str) else value))
+    if not all(condition.find("=") > 0 for condition in conditions):
+        raise ValueError
+    return conditions
+
+
+def _encoding(value: Any) -> str:
+    try:
+        "".encode(name := _text(value))
+    except LookupError:
+        raise ValueError from None
+    return name
+
+
 def _partner(value: Any) -> dict[str, Any]:
     own = checked(dict(value))
-    if shared := [name for name in own if STAGE[name] in ("job", "images", "combination", "run")]:
+    if shared := [name for name in own if STAGE[name] in ("job", "images", "combination", *_NOT_STORED)]:
         raise InputError(f"a partner shares {shared[0]} with the model; move it out of the partner's table")
     return own
 
 
 FLAG = Kind("true or false", lambda value: bool((False, True).index(value)))
+CONDITIONS = Kind("COLUMN=VALUE, once or several times", _conditions)
+_COLUMN = Kind("a column's name, or its number from 1", _text)
+_FOLDER = Kind("a folder or URL", os.fspath)
 
 
 def _setting(default: Any, stage: str, kind: Kind, help: str, only: Mapping[str, Any] | None = None) -> Any:
@@ -300,9 +332,29 @@ class Settings:
         0.5, "combination", _number(0, 1), "The partner's share of the combined score."
     )
 
-    workdir: str | None = _setting(
-        None, "run", Kind("a folder or URL", os.fspath), "Where temporary files go. Workers must reach it."
+    path_column: str | None = _setting(None, "table", _COLUMN, "The table's column that names the images.")
+    label_column: str | None = _setting(
+        None, "table", _COLUMN, "The table's column of labels, or its one-hot columns as A,B,C."
     )
+    group_column: str | None = _setting(
+        None, "table", _COLUMN, "The table's column of patients or other groups; none for no groups."
+    )
+    image_folder: str | None = _setting(None, "table", _FOLDER, "Where the images that a table names lie.")
+    where: tuple[str, ...] = _setting((), "table", CONDITIONS, "Take only these rows of a table.")
+    encoding: str | None = _setting(
+        None,
+        "table",
+        Kind("an encoding, such as cp1252 or utf-16", _encoding),
+        "Of a CSV file that is not UTF-8.",
+    )
+    label_spellings: str = _setting(
+        "refuse",
+        "table",
+        _one_of("refuse", "merge", "keep"),
+        "What to do with labels that differ only in case or number form.",
+    )
+
+    workdir: str | None = _setting(None, "run", _FOLDER, "Where temporary files go. Workers must reach it.")
     memory: int | None = _setting(
         None, "run", Kind("a size of at least 100MB, such as 4GB", _bytes), "Memory of one worker."
     )
@@ -365,7 +417,9 @@ class Settings:
     def stored(self) -> dict[str, Any]:
         """As plain data, without what concerns only one run."""
         return {
-            name: value for name, value in asdict(self).items() if value is not None and STAGE[name] != "run"
+            name: value
+            for name, value in asdict(self).items()
+            if value is not None and STAGE[name] not in _NOT_STORED
         }
 
     @staticmethod

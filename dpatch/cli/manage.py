@@ -10,6 +10,7 @@ import typer
 
 from dpatch.cli.options import (
     RUN,
+    TABLE,
     Detach,
     Json,
     ModelPath,
@@ -45,7 +46,7 @@ def _report(verb: str, before: "Model", model: "Model") -> None:
     print(shown(f"{verb}. {model.store} now holds {count:,} images of {len(model.classes):,} classes."))
 
 
-@with_settings(("value_range", "frames", *RUN))
+@with_settings(("value_range", "frames", *TABLE, *RUN))
 def add(
     model: ModelPath,
     images: SeveralImages,
@@ -71,7 +72,9 @@ def add(
 
     require_scheduler(detach, scheduler)
     before = Model.open(model)
-    source = open_sources(images, label, need_labels=bool(before.members))
+    source = open_sources(
+        images, label, need_labels=bool(before.members), classes=before.classes, options=options
+    )
     work = partial(adding.add, store=before.store, source=source, options=options, replacing=replace)
     with working(options, scheduler, workers, is_large(len(source))) as job:
         if detach:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from dpatch.errors import InputError
-from dpatch.settings import FIELDS, FLAG, STAGE, checked, read_config
+from dpatch.settings import CONDITIONS, FIELDS, FLAG, STAGE, checked, read_config
 
 Images = Annotated[
     str, typer.Argument(metavar="IMAGES", help="A folder, a CSV of path,label, an image or a store.")
@@ -24,6 +24,7 @@ Detach = Annotated[bool, typer.Option("--detach", help="Return at once; the job 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 RUN = tuple(name for name, stage in STAGE.items() if stage == "run")
+TABLE = tuple(name for name, stage in STAGE.items() if stage == "table")
 ALL = tuple(name for name in FIELDS if name != "partner")  # A partner is a table, which only TOML has.
 
 
@@ -33,6 +34,11 @@ def _option(name: str) -> inspect.Parameter:
     if about["kind"] is FLAG:
         annotation = Annotated[
             bool | None, typer.Option(f"{flag}/--no-{flag[2:]}", help=about["help"], show_default=False)
+        ]
+    elif about["kind"] is CONDITIONS:
+        annotation = Annotated[
+            list[str] | None,
+            typer.Option(flag, metavar="COLUMN=VALUE", help=f"{about['help']} May be given several times."),
         ]
     else:
         words = about["kind"].words

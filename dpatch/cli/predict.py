@@ -9,6 +9,7 @@ import typer
 
 from dpatch.cli.options import (
     RUN,
+    TABLE,
     Detach,
     Images,
     Json,
@@ -39,7 +40,7 @@ def _print_now(text: str) -> None:
     print(text, end="", flush=True)
 
 
-@with_settings(READING)
+@with_settings((*TABLE, *READING))
 def predict(
     model: ModelPath,
     images: Images,
@@ -62,7 +63,7 @@ def predict(
     require_scheduler(detach, scheduler)
     if detach and not output:
         raise InputError("a detached job cannot print; give -o FILE.csv")
-    opened, source = Model.open(model).reading(options), open_source(images)
+    opened, source = Model.open(model).reading(options), open_source(images, options=options)
     target = Output.at(output, inputs=[source.root, *source.paths, opened.store.url]) if output else None
     # On a terminal, rows would run into the progress bars.
     waiting: list[str] = []
@@ -85,7 +86,7 @@ def predict(
         raise typer.Exit(1)
 
 
-@with_settings(READING)
+@with_settings((*TABLE, *READING))
 def evaluate(
     model: ModelPath,
     images: Images,
@@ -107,7 +108,8 @@ def evaluate(
     from dpatch.verbs import predict as predicting
     from dpatch.verbs.output import Output
 
-    opened, source = Model.open(model).reading(options), open_source(images, need_labels=True)
+    opened = Model.open(model).reading(options)
+    source = open_source(images, need_labels=True, classes=opened.classes, options=options)
     target = Output.at(report, inputs=[source.root, *source.paths, opened.store.url]) if report else None
     with working(options, scheduler, workers, _is_large(opened, source)) as job:
         evaluation = predicting.evaluate(job, opened, source)

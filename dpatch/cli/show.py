@@ -9,6 +9,7 @@ import typer
 
 from dpatch.cli.options import (
     RUN,
+    TABLE,
     Detach,
     Images,
     Json,
@@ -92,7 +93,7 @@ def explain(
     _present(result, explanation_tables(result), as_json, target)
 
 
-@with_settings((*_INDEXING, "value_range", "frames", *RUN))
+@with_settings((*_INDEXING, "value_range", "frames", *TABLE, *RUN))
 def index(
     images: Images,
     model: ModelPath,
@@ -112,7 +113,7 @@ def index(
     from dpatch.verbs.index import Indexing, index_images
 
     require_scheduler(detach, scheduler)
-    indexing, store = Indexing.of(open_source(images), options), Store.at(model)
+    indexing, store = Indexing.of(open_source(images, options=options), options), Store.at(model)
     work = partial(index_images, indexing=indexing, store=store, overwrite=overwrite)
     with working(options, scheduler, workers, is_large(len(indexing.source))) as job:
         if detach:
@@ -154,7 +155,7 @@ def search(
     _present(result, match_tables(result), as_json, target)
 
 
-@with_settings(READING)
+@with_settings((*TABLE, *READING))
 def audit(
     model: ModelPath,
     images: Annotated[
@@ -179,7 +180,7 @@ def audit(
     from dpatch.verbs import audit as auditing
 
     opened = Model.open(model).reading(options)
-    others = None if images is None else open_source(images)
+    others = None if images is None else open_source(images, options=options)
     target, least = _target(output, opened, others), auditing.threshold_for(opened, similarity)
     with working(options, scheduler, workers, is_large(opened.manifest.image_count)) as job:
         result = auditing.audit(job, searchable(job, opened), least, others)

@@ -9,6 +9,7 @@ import typer
 from dpatch.cli.options import (
     ALL,
     RUN,
+    TABLE,
     Detach,
     Images,
     Json,
@@ -56,7 +57,7 @@ def demo(scheduler: Scheduler = None, workers: Workers = None, *, options: dict[
     print(f"Error rate: {percent(summary['error_rate'])}")
 
 
-@with_settings(("value_range", "frames", *RUN))
+@with_settings(("value_range", "frames", *TABLE, *RUN))
 def ingest(
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A folder, a CSV of path,label, or a zip archive.")
@@ -69,13 +70,15 @@ def ingest(
     options: dict[str, Any],
 ) -> None:
     """Decode images once, into a Zarr store that any command takes as IMAGES."""
-    from dpatch.cli.console import is_large, say_unreadable, working
+    from dpatch.cli.console import is_large, say, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.report.text import shown
     from dpatch.store.files import Store
     from dpatch.verbs import ingest as ingesting
 
-    images, target = open_source(source), Store.at(store)
+    images, target = open_source(source, options=options), Store.at(store)
+    if images.held_out:
+        say(f"The store will not tell training images from others: {images.held_out}")
     with working(options, scheduler, workers, is_large(len(images))) as job:
         stored = ingesting.ingest(job, images, target, Settings.of(options), overwrite)
     say_unreadable(stored.failures, "left out; `dpatch info --json` lists them")
@@ -106,7 +109,8 @@ def fit(
     from dpatch.verbs import fit as fitting
 
     require_scheduler(detach, scheduler)
-    store, training = Store.at(model), Training.of(open_source(images, need_labels=True), options)
+    source = open_source(images, need_labels=True, training=True, options=options)
+    store, training = Store.at(model), Training.of(source, options)
     if not dry_run and fitting.is_done(training, store, overwrite):
         return print(shown(f"{store} already holds this model; nothing to do."))
     say(f"Classes: {_counted(training.classes, np.bincount(training.labels).tolist())}")
@@ -132,6 +136,9 @@ def fit(
 def compare(
     train: Annotated[str, typer.Argument(metavar="TRAIN", help="Labelled images to train on.")],
     test: Annotated[str, typer.Argument(metavar="TEST", help="Labelled images to test on.")],
+    test_where: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="For TEST, in place of --where.")
+    ] = None,
     as_json: Json = False,
     scheduler: Scheduler = None,
     workers: Workers = None,
@@ -148,8 +155,10 @@ def compare(
 
     if fixed := [name for name in ("rule", "distance") if name in options]:
         raise InputError(f"compare tries each {fixed[0]} of the preset; leave --{fixed[0]} out")
-    training = Training.of(open_source(train, need_labels=True), options)
-    tests, plan = open_source(test, need_labels=True), training.plan()
+    training = Training.of(open_source(train, need_labels=True, training=True, options=options), options)
+    test_options = options | ({"where": test_where} if test_where else {})
+    tests = open_source(test, need_labels=True, classes=training.classes, options=test_options)
+    plan = training.plan()
     with working(options, scheduler, workers, is_large(plan.images, plan.patches)) as job:
         rows = list(comparing.compare(job, training, tests))
     say_unreadable(rows[0].evaluation.predictions.failures, "left out of the test")

@@ -1,14 +1,16 @@
 """Some of the images of one source or several, as a source."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from dpatch.data.label_spellings import unified
 from dpatch.data.sources import Decoded, Part, Source, open_source
 from dpatch.errors import InputError
+from dpatch.images import TableOptions
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class _Selection(Source):
 
 
 def _selection(sources: Sequence[Source], picks: Sequence[tuple[int, int]]) -> Source:
+    groups = [names[row] if (names := sources[number].groups) else "" for number, row in picks]
+    origins = dict.fromkeys(source.group_origin for source in sources if source.group_origin)
     return _Selection(
         [sources[number].paths[row] for number, row in picks],
         [labels[row] if (labels := sources[number].labels) else "" for number, row in picks],
@@ -46,6 +50,8 @@ def _selection(sources: Sequence[Source], picks: Sequence[tuple[int, int]]) -> S
         np.array(picks, np.int64).reshape(-1, 2),
         options=sources[0].options,
         failures=[failure for source in sources for failure in source.failures],
+        groups=groups if any(source.groups for source in sources) else None,
+        group_origin=" and ".join(origins),
     )
 
 
@@ -53,13 +59,28 @@ def selected(source: Source, rows: Sequence[int]) -> Source:
     return source if len(rows) == len(source) else _selection([source], [(0, row) for row in rows])
 
 
-def open_sources(paths: Sequence[str], label: str | None = None, *, need_labels: bool = False) -> Source:
-    """The images at all these paths, each once. A `label` takes the place of any that they have."""
+def open_sources(
+    paths: Sequence[str],
+    label: str | None = None,
+    *,
+    need_labels: bool = False,
+    classes: Sequence[Any] = (),
+    options: Mapping[str, Any] | None = None,
+) -> Source:
+    """The images at all these paths, each once, to be added to a model with these `classes`.
+
+    A `label` takes the place of any that they have.
+    """
     if label is not None and not label.strip():
         raise InputError("the label is empty; give a class's name")
-    sources = [open_source(path, need_labels=need_labels and label is None) for path in paths]
-    if label is not None:
-        sources = [replace(source, labels=[label.strip()] * len(source)) for source in sources]
+    rule, known, sources = TableOptions.of(options or {}).label_spellings, list(classes), []
+    for path in paths:
+        source = open_source(path, need_labels=need_labels and label is None, options=options)
+        if need_labels and source.held_out:
+            raise InputError(source.held_out)
+        labels = (source.labels or [""] * len(source)) if label is None else [label.strip()] * len(source)
+        sources.append(replace(source, labels=(labels := unified(labels, known, rule))))
+        known += dict.fromkeys(labels)
     if len(sources) == 1:
         return sources[0]
     first: dict[str, tuple[Any, int, int]] = {}

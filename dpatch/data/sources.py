@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,11 +11,12 @@ import xxhash
 
 from dpatch import images
 from dpatch.data.image_shards import Collection, read_images
+from dpatch.data.label_spellings import unified
 from dpatch.data.labelled import Headers, as_image_array, as_stack, is_labelled, per_image, restored
 from dpatch.data.manifest import read_images_manifest
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.features.points import MOST_IMAGES
-from dpatch.images import Picture, locations
+from dpatch.images import Picture, TableOptions, locations
 from dpatch.runtime.arrays import fingerprint, is_lazy, materialise
 from dpatch.store import manifest
 from dpatch.store.files import Store, digest
@@ -81,6 +82,11 @@ class Source:
     options: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     failures: list[tuple[str, str]] = field(default_factory=list, kw_only=True)
 
+    # Each image's group, or "" for none. None if nothing states them, so that the files' headers may.
+    groups: list[str] | None = field(default=None, kw_only=True)
+    group_origin: str = field(default="", kw_only=True)  # such as "the column 'patient_id'"
+    held_out: str = field(default="", kw_only=True)  # a message, if a table marks rows as not for training
+
     def __len__(self) -> int:
         return len(self.paths)
 
@@ -92,8 +98,8 @@ class Source:
 
     @functools.cached_property
     def key(self) -> str:
-        """Changes when an image or a label does."""
-        return digest(self._content(), self.paths, self.labels)
+        """Changes when an image, a label or a group does."""
+        return digest(self._content(), self.paths, self.labels, *([self.groups] if self.groups else []))
 
     def places(self) -> list[str]:
         """What a worker must reach to read the images."""
@@ -160,19 +166,43 @@ def check_count(count: int) -> None:
         )
 
 
-def open_source(given: Any, labels: Any = None, *, need_labels: bool = False) -> Source:
+def open_source(
+    given: Any,
+    labels: Any = None,
+    *,
+    groups: Any = None,
+    need_labels: bool = False,
+    training: bool = False,
+    classes: Sequence[Any] = (),
+    options: Mapping[str, Any] | None = None,
+    preferred: Mapping[str, Any] | None = None,
+) -> Source:
     """`given` is a path or URL, an array of images, or a sequence of arrays or of paths.
 
-    `labels` take the place of any that come with the images.
+    `labels` and `groups` take the place of any that come with the images. Of the settings in `options`, those
+    of a table count; of those in `preferred`, the columns that this table has. With `training`, rows marked
+    for testing are refused, and so are labels spelled nearly like each other or like a model's `classes`.
     """
+    table = TableOptions.of(options or {}, preferred or {})
+    if groups is not None:
+        table = replace(table, group_column="none")
     if isinstance(given, str | os.PathLike):
-        source = _at_path(os.fspath(given), need_labels and labels is None)
+        source = _at_path(os.fspath(given), need_labels and labels is None, table)
     else:
+        table.refuse_for("a list or an array of images")
         source = _in_memory(given)
     if not len(source):
         raise InputError("there are no images; give at least one")
     if labels is not None:
         source.labels = plain_labels(labels, len(source))
+    if groups is not None:
+        source.groups, source.group_origin = plain_groups(groups, len(source)), "the groups given"
+    elif table.ungrouped:
+        source.groups, source.group_origin = [""] * len(source), ""
+    if training and need_labels and source.held_out:
+        raise InputError(source.held_out)
+    if source.labels and (training or table.label_spellings == "merge"):
+        source.labels = unified(source.labels, classes, table.label_spellings)
     if need_labels:
         if source.labels is None:
             raise InputError("the images have no labels; give one for each")
@@ -212,14 +242,43 @@ def plain_labels(labels: Any, count: int) -> list[Any]:
     return values
 
 
-def _at_path(path: str, need_labels: bool) -> Source:
+def plain_groups(groups: Any, count: int) -> list[str]:
+    """As text, in which 7 and 7.0 are one group. None, NaN and blanks become ""."""
+    import pandas as pd
+
+    array = np.asarray(groups, object)
+    if array.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"there are {count} images, but the groups have shape {array.shape}; give one for each"
+        )
+
+    def text(group: Any) -> str:
+        if isinstance(group, bytes):
+            return group.decode(errors="backslashreplace").strip()
+        is_whole = isinstance(group, float | np.floating) and float(group).is_integer()
+        return str(int(group) if is_whole else group).strip()
+
+    array = array.ravel()
+    return ["" if missing else text(group) for group, missing in zip(array, pd.isna(array), strict=True)]
+
+
+def _at_path(path: str, need_labels: bool, table: TableOptions) -> Source:
     if path and "::" not in path and not path.startswith("http"):
         store = Store.at(path)
         if store.system.isfile(store.path(manifest.ROOT)) or (store.is_local and manifest.is_store(store)):
+            table.refuse_for(path)
             return _from_store(store)
-    listing = images.list_images(path, need_labels=need_labels)
+    listing = images.list_images(path, need_labels=need_labels, options=table)
     check_count(len(listing.paths))
-    return _FileSource(listing.paths, list(listing.labels), locations.resolve(path), listing.stamps)
+    return _FileSource(
+        listing.paths,
+        list(listing.labels),
+        locations.resolve(path),
+        listing.stamps,
+        groups=listing.groups,
+        group_origin=listing.group_origin,
+        held_out=listing.held_out,
+    )
 
 
 def _from_store(store: Store) -> Source:

@@ -11,6 +11,7 @@ from dpatch.images.frames import FRAME_RULES
 from dpatch.images.listing import Listing, list_images
 from dpatch.images.picture import Picture
 from dpatch.images.ranges import Ranges, extent_in_collection, fix_ranges, value_range
+from dpatch.images.tables.options import TableOptions
 from dpatch.images.working import working_image
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Listing",
     "Picture",
     "Ranges",
+    "TableOptions",
     "cropped",
     "decode",
     "extent_in_collection",

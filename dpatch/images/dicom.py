@@ -2,6 +2,7 @@
 
 import io
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pydicom
@@ -14,6 +15,7 @@ from dpatch.images.failures import MissingPlugin
 from dpatch.images.frames import one_frame
 from dpatch.images.limits import check_bytes, check_size
 from dpatch.images.picture import Picture
+from dpatch.images.placeholders import is_placeholder
 
 _NO_IMAGE = "a DICOM file that is truncated or holds no image"
 _PIXEL_GROUP = 0x7FE0
@@ -32,9 +34,11 @@ def decode_dicom(data: bytes, frames: str) -> Picture:
             uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
         )
     _check_decoder(dataset)
-    return one_frame(
+    picture = one_frame(
         lambda index: displayed(dataset, index, _stored(dataset, index)), _count(dataset), frames
     )
+    patient = str(dataset.get("PatientID") or "").strip()
+    return replace(picture, patient="" if is_placeholder(patient) or not patient.strip("0") else patient)
 
 
 def _read(data: bytes) -> pydicom.Dataset:

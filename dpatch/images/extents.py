@@ -1,6 +1,7 @@
 """What the values of one picture are like, leaving out pixels that hold no data and stray ones."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _SAMPLE_PIXELS = 2**16
 
 def cropped(picture: Picture, rows: slice, columns: slice = slice(None)) -> Picture:
     missing = None if picture.missing is None else picture.missing[rows, columns]
-    return Picture(picture.values[rows, columns], picture.range, picture.windowed, missing)
+    return replace(picture, values=picture.values[rows, columns], missing=missing)
 
 
 def known_pixels(picture: Picture) -> np.ndarray:

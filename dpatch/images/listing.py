@@ -18,6 +18,7 @@ from dpatch.images.label_file import Row, read_rows
 from dpatch.images.named import locate
 from dpatch.images.npz import ImageSets
 from dpatch.images.signatures import HEAD_BYTES, image_format, named_as_image, suffix_of
+from dpatch.images.tables.options import TableOptions
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
@@ -30,9 +31,12 @@ class Listing:
     paths: list[str]
     labels: list[str]
     stamps: list[str]
+    groups: list[str] | None = None
+    group_origin: str = ""
+    held_out: str = ""  # a message, if a table marks rows as not for training
 
 
-def list_images(source: str, *, need_labels: bool) -> Listing:
+def list_images(source: str, *, need_labels: bool, options: TableOptions | None = None) -> Listing:
     """List a folder, a CSV file, a zip archive, an `.npz` file or one image, local or at an fsspec URL."""
     source = os.fspath(source)
     if not source:

@@ -22,12 +22,14 @@ class Picture:
     black and white, or None where only the collection can tell. `windowed` marks measurements
     (DICOM), whose range is a chosen view of the values and no bound on them. `missing`
     (height, width) marks the pixels that hold no data, whose `values` mean nothing; None if there are none.
+    `patient` is DICOM's PatientID, unless that is a placeholder.
     """
 
     values: np.ndarray
     range: Range | None
     windowed: bool = False
     missing: np.ndarray | None = None
+    patient: str = ""
 
     @property
     def kind(self) -> str:

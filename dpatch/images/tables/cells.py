@@ -1,0 +1,28 @@
+"""The text of a cell, as it is kept and as it is compared."""
+
+import re
+import unicodedata
+
+_NUMBER = re.compile(r"(?:\+|(-))?0*(\d+?)(?:[.,](\d*?)0*)?")
+
+
+def clean(cell: str) -> str:
+    """Without the spaces and invisible marks that pasting and joining files leave at the ends."""
+    return cell.strip().strip("\ufeff\u200b").strip()
+
+
+def composed(cell: str) -> str:
+    return cell if cell.isascii() else unicodedata.normalize("NFC", cell).replace("\xa0", " ")
+
+
+def canonical(cell: str) -> str:
+    """The same for cells that differ only in case, spacing or number form: 1, 01, 1.0 and 1,0."""
+    text = " ".join(composed(cell).casefold().split())
+    if number := _NUMBER.fullmatch(text):
+        return (number[1] or "") + number[2] + (f".{number[3]}" if number[3] else "")
+    return text
+
+
+def bare(heading: str) -> str:
+    """Only the letters and digits, in lower case."""
+    return re.sub(r"[\W_]", "", composed(heading).casefold())
