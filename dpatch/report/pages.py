@@ -105,7 +105,7 @@ def report_page(review: Review) -> bytes:
         widest=max(own["bounds"][1] for own in classes),
         matrix=_matrix(evaluation.confusions(), set(map(str, evaluation.predictions.classes))),
         roc=roc
-        and {"figure": roc_figure(*roc), "equal": roc[2], "positive": evaluation.predictions.classes[1]},
+        and {"figure": roc_figure(*roc), "equal": roc[2], "positive": evaluation.positive},
         mistakes=[
             (truth, own, explanation_figure(own), explanation_tables(own)) for truth, own in review.mistakes
         ],

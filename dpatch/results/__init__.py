@@ -1,9 +1,12 @@
 """What the verbs give back: plain arrays and text, with no store behind them."""
 
+from dpatch.results.evaluation import Evaluation
 from dpatch.results.explanations import Cluster, Explanation, Review, Witness
 from dpatch.results.findings import Audit, Duplicate, Match, Matches, Suspect
-from dpatch.results.predictions import Evaluation, Predictions, wilson_interval
+from dpatch.results.positive import positive_class
+from dpatch.results.predictions import Predictions
 from dpatch.results.regions import Region
+from dpatch.results.statistics import wilson_interval
 
 __all__ = [
     "Audit",
@@ -18,5 +21,6 @@ __all__ = [
     "Review",
     "Suspect",
     "Witness",
+    "positive_class",
     "wilson_interval",
 ]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpatch.results.predictions import Evaluation
+from dpatch.results.evaluation import Evaluation
 from dpatch.results.regions import Region, corners
 
 
@@ -127,6 +127,7 @@ class Cluster(NamedTuple):
     weight: float  # for this class, less the mean over the classes
     paths: list[str]
     tiles: np.ndarray  # (members, side, side, 3) uint8: each patch is the middle third of its tile
+    column: int | None = None  # the place of `label` in the model's classes, which gives it its colour
 
 
 @dataclass(frozen=True)

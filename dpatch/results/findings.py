@@ -83,6 +83,9 @@ class Audit:
     pictures: Mapping[tuple[str, bool], np.ndarray] = field(
         repr=False
     )  # of the first few, by path and `held`
+    classes: Sequence[Any] = field(
+        default=(), repr=False
+    )  # the model's, whose places give them their colours
 
     def summary(self) -> dict[str, Any]:
         return {
