@@ -3,21 +3,22 @@
 import functools
 import io
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
-from matplotlib import font_manager
+from matplotlib import font_manager, rc_context
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_pdf import PdfPages
+from matplotlib.cm import ScalarMappable
+from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 from matplotlib.textpath import text_to_path
 
+from dpatch.report.colours import INK, RULE
 from dpatch.report.text import shown
-
-# From Okabe and Ito's palette, which stays distinct under every kind of colour blindness.
-ORANGE, BLUE = "#D55E00", "#0072B2"
-INK, GREY, RULE = "#1B1F24", "#5B6470", "#D5D9DE"
 
 WIDTH, MARGIN = 10.0, 0.3
 _FONT = "DejaVu Sans"  # comes with matplotlib
@@ -35,6 +36,27 @@ def drawable(value: Any, weight: str = "normal") -> str:
     return "".join(c if ord(c) in known else c.encode("unicode_escape").decode() for c in shown(value))
 
 
+def _font(size: float, weight: str) -> font_manager.FontProperties:
+    return font_manager.FontProperties(family=[_FONT], size=size, weight=weight)
+
+
+def fitted(value: Any, room: float, size: float, weight: str = "normal") -> str:
+    """Drawable text. If it is longer than `room` inches, its middle gives way."""
+    text = whole = drawable(value, weight)
+    font, keep = _font(size, weight), len(whole)
+    while (
+        keep > 3 and (needed := text_to_path.get_text_width_height_descent(text, font, False)[0]) > 72 * room
+    ):
+        keep = max(min(keep - 1, int(keep * 72 * room / needed)), 3)
+        text = whole[: keep // 3] + "…" + whole[keep // 3 - keep :]
+    return text
+
+
+def true_type() -> AbstractContextManager[None]:
+    """Journals refuse the Type 3 fonts that matplotlib embeds by default."""
+    return rc_context({"pdf.fonttype": 42, "ps.fonttype": 42})
+
+
 def short_path(path: str) -> str:
     return "/".join(path.split("/")[-2:])
 
@@ -42,11 +64,28 @@ def short_path(path: str) -> str:
 class Canvas(Figure):
     """A matplotlib figure, which a notebook shows without pyplot."""
 
+    _top = 0.0  # of the part that is being drawn
+
     @staticmethod
     def of_height(height: float, width: float = WIDTH) -> "Canvas":
         canvas = Canvas(figsize=(width, height), dpi=120, facecolor="white")
         canvas.set_layout_engine("none")
         return canvas
+
+    def extend(self, height: float) -> None:
+        """Adds a part at the bottom. From now on, places count from that part's top left corner."""
+        width, self._top = self.get_size_inches()
+        self.set_size_inches(width, self._top + height)
+        shrink = self._top / (self._top + height)
+        for text in self.texts:
+            text.set_y(1 - (1 - text.get_position()[1]) * shrink)
+        for axes in self.axes:
+            x, y, across, down = axes.get_position(original=True).bounds
+            axes.set_position((x, 1 - (1 - y) * shrink, across, down * shrink))
+
+    def _at(self, x: float, y: float) -> tuple[float, float]:
+        across, down = self.get_size_inches()
+        return x / across, 1 - (self._top + y) / down
 
     def write(
         self,
@@ -58,22 +97,34 @@ class Canvas(Figure):
         colour: str = INK,
         weight: str = "normal",
     ) -> None:
-        """One line, with its top left corner at x, y. If it is longer than `room`, its middle gives way."""
-        text = whole = drawable(value, weight)
-        font, keep = font_manager.FontProperties(family=[_FONT], size=size, weight=weight), len(whole)
-        while (
-            keep > 3
-            and (needed := text_to_path.get_text_width_height_descent(text, font, False)[0]) > 72 * room
-        ):
-            keep = max(min(keep - 1, int(keep * 72 * room / needed)), 3)
-            text = whole[: keep // 3] + "…" + whole[keep // 3 - keep :]
-        width, height = self.get_size_inches()
-        place = x / width, 1 - (y + size / 90) / height
-        self.text(*place, text, fontproperties=font, color=colour, parse_math=False, usetex=False)
+        """One line, with its top left corner at x, y, and no longer than `room`."""
+        text, font = fitted(value, room, size, weight), _font(size, weight)
+        self.text(
+            *self._at(x, y + size / 90),
+            text,
+            fontproperties=font,
+            color=colour,
+            parse_math=False,
+            usetex=False,
+        )
 
     def panel(self, x: float, y: float, width: float, height: float) -> Axes:
         across, down = self.get_size_inches()
-        return self.add_axes((x / across, 1 - (y + height) / down, width / across, height / down))
+        return self.add_axes((*self._at(x, y + height), width / across, height / down))
+
+    def colour_bar(
+        self,
+        place: tuple[float, float, float, float],
+        scale: ScalarMappable,
+        ticks: Sequence[float],
+        style: str,
+    ) -> Colorbar:
+        """It runs along the longer side of `place`."""
+        orientation = "horizontal" if place[2] > place[3] else "vertical"
+        bar = self.colorbar(scale, self.panel(*place), orientation=orientation, ticks=ticks, format=style)
+        bar.ax.tick_params(labelsize=7, length=2, pad=1.5)
+        bar.ax.spines[:].set_color(RULE)
+        return bar
 
     def picture(
         self,
@@ -92,6 +143,11 @@ class Canvas(Figure):
         for spine in axes.spines.values():
             spine.set(visible=True, color=colour or RULE, linewidth=2 if colour else 0.6)
         return axes
+
+    def savefig(self, fname: Any, **options: Any) -> None:
+        # A document of many pages embeds its fonts when it is closed, so the setting is its maker's.
+        with nullcontext() if isinstance(fname, PdfPages) else true_type():
+            super().savefig(fname, **options)
 
     def encoded(self, format: str = "png", **options: Any) -> bytes:
         self.savefig(buffer := io.BytesIO(), format=format, dpi="figure", **options)

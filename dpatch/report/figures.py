@@ -1,37 +1,88 @@
-"""The picture of any result, as a figure or as a file."""
+"""The picture of any result, as a figure or as a file. Only in an HTML page does it name files."""
+
+import io
+from collections.abc import Sequence
+from typing import Any, cast
+
+from matplotlib.backends.backend_pdf import PdfPages
 
 from dpatch.errors import InputError
 from dpatch.report import pages, sheets, tables
-from dpatch.report.canvas import Canvas
-from dpatch.report.explanation import explanation_figure
-from dpatch.results import Audit, Cluster, Explanation, Matches
+from dpatch.report.canvas import Canvas, true_type
+from dpatch.report.evaluation import evaluation_figure
+from dpatch.report.explanation import draw_explanation
+from dpatch.results import Audit, Cluster, Evaluation, Explanation, Matches
 
-_MOST_ROWS = 1000
+_MOST_ROWS, _MOST_STACKED = 1000, 10
+
+Result = Explanation | Matches | Audit
 
 
-def plot(result: Explanation | Matches | Audit | list[Cluster]) -> Canvas:
-    """A matplotlib figure of what `explain`, `search`, `audit` or `top_clusters` returned."""
-    if isinstance(result, Explanation):
-        return explanation_figure(result)
-    if isinstance(result, Matches):
-        return sheets.matches_figure(result)
-    if isinstance(result, Audit):
-        return sheets.audit_figure(result)
-    if isinstance(result, list) and all(isinstance(one, Cluster) for one in result):
-        return sheets.clusters_figure(result)
+def _is_list_of(kinds: Any, result: Any) -> bool:
+    return isinstance(result, list | tuple) and all(isinstance(one, kinds) for one in result)
+
+
+def require_room(count: int, format: str) -> None:
+    """Refuses more explanations or searches than a file of this format takes."""
+    if count > _MOST_STACKED and format not in ("pdf", "html"):
+        raise InputError(
+            f"one picture takes at most {_MOST_STACKED} results, not {count:,}; "
+            "draw fewer at a time, or have the command write a .pdf or .html file"
+        )
+
+
+def _stacked(results: Sequence[Any], named: bool = False) -> Canvas:
+    canvas = Canvas.of_height(0)
+    for result in results:
+        if isinstance(result, Explanation):
+            draw_explanation(canvas, result, named)
+        elif isinstance(result, Matches):
+            sheets.draw_matches(canvas, result, named)
+        else:
+            sheets.draw_audit(canvas, result, named)
+    return canvas
+
+
+def plot(result: Result | Evaluation | Sequence[Explanation | Matches] | list[Cluster]) -> Canvas:
+    """A matplotlib figure of what `evaluate`, `explain`, `search`, `audit` or `top_clusters` returned.
+
+    A list of up to 10 explanations or searches is stacked in its order. No file is named.
+    """
+    if isinstance(result, Evaluation):
+        return evaluation_figure(result)
+    if isinstance(result, Result):
+        return _stacked([result])
+    if _is_list_of(Cluster, result):
+        return sheets.clusters_figure(cast(list[Cluster], result))
+    if _is_list_of(Explanation | Matches, result):
+        require_room(len(result), "png")
+        return _stacked(result)
     raise InputError(
-        f"cannot plot a {type(result).__name__}; give what explain, search, audit or top_clusters returned"
+        f"cannot plot a {type(result).__name__}; give what evaluate, explain, search, audit or top_clusters returned"
     )
 
 
-def as_file(result: Explanation | Matches | Audit, format: str) -> bytes:
-    """`format` is html, or one that matplotlib writes."""
-    figure = plot(result)
-    if format != "html":
-        return figure.encoded(format)
+def _section(result: Result) -> pages.Section:
+    figure = _stacked([result], named=True)
     if isinstance(result, Explanation):
-        return pages.result_page("Explanation", result.image.path, figure, tables.explanation_tables(result))
+        return pages.Section(result.image.path, figure, tables.explanation_tables(result))
     if isinstance(result, Matches):
-        return pages.result_page("Search", result.query.path, figure, tables.match_tables(result))
+        return pages.Section(result.query.path, figure, tables.match_tables(result))
     about = f"Near-duplicates have a similarity of at least {result.threshold}."
-    return pages.result_page("Audit", about, figure, tables.audit_tables(result, _MOST_ROWS))
+    return pages.Section(about, figure, tables.audit_tables(result, _MOST_ROWS))
+
+
+def as_file(result: Result | Sequence[Explanation | Matches], format: str) -> bytes:
+    """`format` is html, or one that matplotlib writes. A PDF has a page for each of a list."""
+    results: Sequence[Result] = [result] if isinstance(result, Result) else result
+    if not results:
+        raise InputError("there is no result to draw; give at least one image")
+    if format == "html":
+        title = {Explanation: "Explanation", Matches: "Search", Audit: "Audit"}[type(results[0])]
+        return pages.result_page(title, map(_section, results))
+    if format != "pdf":
+        return plot(result).encoded(format)
+    with true_type(), PdfPages(buffer := io.BytesIO()) as document:
+        for one in results:
+            document.savefig(plot(one), dpi="figure")
+    return buffer.getvalue()

@@ -4,25 +4,31 @@ import base64
 import functools
 import io
 import itertools
-import math
-import re
-from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 from PIL import Image
 
 from dpatch.report.canvas import Canvas
-from dpatch.report.explanation import explanation_figure
-from dpatch.report.sheets import cluster_strip, roc_figure
+from dpatch.report.colours import class_colour
+from dpatch.report.confusions import most_confused, natural
+from dpatch.report.evaluation import draw_reliability, draw_roc, panel_figure
+from dpatch.report.explanation import draw_explanation
+from dpatch.report.sheets import cluster_strip
 from dpatch.report.tables import Rows, explanation_tables
-from dpatch.report.text import interval, percent, shown
-from dpatch.results import Review, wilson_interval
+from dpatch.report.text import MEASURES, basis, cautions, estimate, headlines, percent, shown
+from dpatch.results import Evaluation, Explanation, Review
 
 # The confusion matrix shows at most this many classes, and numbers in its cells up to the second.
 _MOST_CLASSES, _NUMBERED_CLASSES = 120, 30
+
+
+class Section(NamedTuple):
+    about: str
+    figure: Canvas
+    tables: Mapping[str, Rows]
 
 
 def _inlined(picture: Canvas | np.ndarray) -> str:
@@ -43,7 +49,13 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"inlined": _inlined, "percent": percent, "interval": interval, "shown": shown}
+    environment.filters |= {
+        "inlined": _inlined,
+        "percent": percent,
+        "estimate": estimate,
+        "headlines": headlines,
+        "shown": shown,
+    }
     return environment
 
 
@@ -51,64 +63,56 @@ def _page(template: str, **values: Any) -> bytes:
     return _templates().get_template(template).render(values).encode()
 
 
-def result_page(title: str, about: str, figure: Canvas, tables: Mapping[str, Rows]) -> bytes:
-    return _page("result.html", title=title, about=about, figure=figure, tables=tables)
+def result_page(title: str, sections: Iterable[Section]) -> bytes:
+    return _page("result.html", title=title, sections=sections)
 
 
-def _natural(name: str) -> tuple[str, str]:
-    """Sorts s2 before s10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
-
-
-def _matrix(confusions: Counter[tuple[str, str]], classes: set[str]) -> dict[str, Any]:
+def _matrix(evaluation: Evaluation) -> dict[str, Any]:
     """A cell's shade is the root of its share of the row, so that a rare confusion still shows."""
-    sizes, trouble = Counter[str](), Counter[str]()
-    for (truth, predicted), count in confusions.items():
-        sizes[truth] += count
-        trouble.update(dict.fromkeys((truth, predicted), count * (truth != predicted)))
-    every = sorted(classes | set(sizes), key=_natural)
-    names = sorted(sorted(every, key=lambda name: -trouble[name])[:_MOST_CLASSES], key=_natural)
-
-    def cell(truth: str, predicted: str) -> tuple[str, int, float]:
-        count = confusions[truth, predicted]
-        return predicted, count, round(0.2 + 0.8 * math.sqrt(count / max(sizes[truth], 1)), 2)
-
+    names, counts, shares, left_out = most_confused(evaluation, _MOST_CLASSES)
+    shades, commonest = np.round(0.2 + 0.8 * np.sqrt(shares), 2), evaluation.confusions().most_common()
     return {
         "names": names,
-        "left_out": len(every) - len(names),
+        "left_out": left_out,
         "cell": int(np.clip(1000 // len(names), 10, 34) if len(names) > 10 else min(400 // len(names), 110)),
         "numbered": len(names) <= _NUMBERED_CLASSES,
-        "rows": [(truth, [cell(truth, predicted) for predicted in names]) for truth in names],
-        "commonest": [(*pair, count) for pair, count in confusions.most_common() if pair[0] != pair[1]][:10],
+        "rows": [(truth, zip(names, counts[k], shades[k], strict=True)) for k, truth in enumerate(names)],
+        "commonest": [(*pair, count) for pair, count in commonest if pair[0] != pair[1]][:10],
     }
+
+
+def _classes(figures: Mapping[str, Any], names: list[str]) -> list[dict[str, Any]]:
+    """The least sensitive first."""
+    rows = [
+        {"name": name, "colour": class_colour(name, names), **row} for name, row in figures["classes"].items()
+    ]
+    return sorted(rows, key=lambda row: (row["sensitivity"], natural(row["name"])))
+
+
+def _mistake(truth: str, explanation: Explanation) -> tuple[str, Explanation, Canvas, Mapping[str, Rows]]:
+    draw_explanation(canvas := Canvas.of_height(0), explanation, named=True)
+    return truth, explanation, canvas, explanation_tables(explanation)
 
 
 def report_page(review: Review) -> bytes:
     evaluation = review.evaluation
     summary, roc = evaluation.summary(), evaluation.roc()
-    classes = [
-        {
-            "name": name,
-            **own,
-            "rate": own["errors"] / own["images"],
-            "bounds": wilson_interval(own["errors"], own["images"]),
-        }
-        for name, own in summary["classes"].items()
-    ]
     clusters = itertools.groupby(review.clusters, lambda cluster: cluster.label)
+    about = [review.model, " and ".join(review.rules), f"{len(evaluation.names):,} classes"]
     return _page(
         "report.html",
-        title="Evaluation",
-        about=f"{review.model} · {' and '.join(review.rules)} · {len(evaluation.predictions.classes):,} classes",
+        title="Cross-validation" if "folds" in summary else "Evaluation",
+        about=" · ".join(filter(None, about)),
         summary=summary,
-        classes=sorted(classes, key=lambda own: (-own["rate"], _natural(own["name"]))),
-        widest=max(own["bounds"][1] for own in classes),
-        matrix=_matrix(evaluation.confusions(), set(map(str, evaluation.predictions.classes))),
-        roc=roc
-        and {"figure": roc_figure(*roc), "equal": roc[2], "positive": evaluation.positive},
-        mistakes=[
-            (truth, own, explanation_figure(own), explanation_tables(own)) for truth, own in review.mistakes
-        ],
-        clusters=[(label, [(one, cluster_strip(one)) for one in own]) for label, own in clusters],
+        basis=basis(summary),
+        cautions=cautions(summary),
+        measures=MEASURES,
+        classes=functools.partial(_classes, names=evaluation.names),
+        matrix=_matrix(evaluation),
+        equal_error=roc and roc[2],
+        roc=summary["auc"] is not None and panel_figure(draw_roc, evaluation),
+        reliability=panel_figure(draw_reliability, evaluation),
+        mistakes=[_mistake(*mistake) for mistake in review.mistakes],
+        clusters=[(label, [(one, cluster_strip(one)) for one in some]) for label, some in clusters],
         failures=evaluation.predictions.failures,
     )

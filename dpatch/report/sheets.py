@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dpatch.report.canvas import BLUE, GREY, MARGIN, ORANGE, WIDTH, Canvas, mark, short_path
+from dpatch.report.canvas import MARGIN, WIDTH, Canvas, mark, short_path
+from dpatch.report.colours import GREY, INK, class_colour, colour_at
 from dpatch.results import Audit, Cluster, Matches
 
 _GAP, _TOP = 0.2, 0.7
@@ -24,41 +25,40 @@ def _height(width: float, shapes: Sequence[Sequence[int]]) -> float:
     return width * float(np.clip(np.median([shape[0] / shape[1] for shape in shapes] or [1]), 0.4, 1.2))
 
 
-def matches_figure(matches: Matches) -> Canvas:
+def draw_matches(canvas: Canvas, matches: Matches, named: bool) -> None:
     query, shown = matches.query, matches[:_MOST_MATCHES]
     height = _height(_cell(0, 4, 0, 0)[2], [query.size, *(match.region.size for match in shown)])
     pitch = height + 0.72
-    canvas = Canvas.of_height(_TOP + math.ceil((len(shown) + 1) / 4) * pitch)
-    canvas.write(MARGIN, 0.22, f"Most like {short_path(query.path)}", size=15, weight="bold")
+    canvas.extend(_TOP + math.ceil((len(shown) + 1) / 4) * pitch)
+    subject = short_path(query.path) if named else "the query"
+    canvas.write(MARGIN, 0.22, f"Most like {subject}", size=15, weight="bold")
     for rank, region in enumerate([query, *(match.region for match in shown)]):
         x, y, room = _cell(rank, 4, _TOP, pitch)
         axes = canvas.picture((x, y, room, height), region.picture, region.size)
-        mark(axes, region.pixels, ORANGE if rank else BLUE, dashed=not rank)
-        title = f"{rank}  {short_path(region.path)}" if rank else "The query"
-        canvas.write(x, y + height + 0.07, title, room, 8, ORANGE if rank else BLUE, "bold")
+        mark(axes, region.pixels, INK, dashed=not rank)
+        title = f"{rank}" + f"  {short_path(region.path)}" * named if rank else "The query"
+        canvas.write(x, y + height + 0.07, title, room, 8, INK, "bold")
         canvas.write(x, y + height + 0.23, "x {}, y {}, {} × {}".format(*region.pixels), room, 8, GREY)
         if rank:
             facts = f"similarity {shown[rank - 1].similarity:.2f}, scale {shown[rank - 1].scale:.2f}"
             canvas.write(x, y + height + 0.39, facts, room, 8, GREY)
-    return canvas
 
 
-def audit_figure(audit: Audit) -> Canvas:
+def draw_audit(canvas: Canvas, audit: Audit, named: bool) -> None:
     pairs, suspects = audit.duplicates[:_MOST_FINDINGS], (audit.suspects or [])[:_MOST_FINDINGS]
     height = _height(_cell(0, 6, 0, 0)[2], [picture.shape for picture in audit.pictures.values()])
     pitch = height + 0.7
     middle = _TOP + math.ceil(len(pairs) / 3) * pitch
-    canvas = Canvas.of_height(
-        middle + (audit.suspects is not None) * (0.5 + math.ceil(len(suspects) / 6) * pitch)
-    )
+    canvas.extend(middle + (audit.suspects is not None) * (0.5 + math.ceil(len(suspects) / 6) * pitch))
     canvas.write(MARGIN, 0.22, f"Near-duplicate pairs: {len(audit.duplicates):,}", size=15, weight="bold")
     for number, pair in enumerate(pairs):
         x, y, room = _cell(number, 3, _TOP, pitch)
         for side, key in enumerate([(pair.path, pair.held), (pair.original, True)]):
             canvas.picture((x + side * (room / 2 - 0.05), y, room / 2 - 0.1, height), audit.pictures[key])
-            canvas.write(x, y + height + 0.07 + 0.16 * side, short_path(key[0]), room, 8)
+        names = [short_path(pair.path), short_path(pair.original)] if named else [f"Pair {number + 1}"]
         where = "both in the model" if pair.held else "the second is in the model"
-        canvas.write(x, y + height + 0.39, f"similarity {pair.similarity:.3f}; {where}", room, 8, GREY)
+        for line, text in enumerate([*names, f"similarity {pair.similarity:.3f}; {where}"]):
+            canvas.write(x, y + height + 0.07 + 0.16 * line, text, room, 8, INK if text in names else GREY)
     if audit.suspects is not None:
         canvas.write(
             MARGIN, middle + 0.05, f"Doubtful labels: {len(audit.suspects):,}", size=15, weight="bold"
@@ -66,10 +66,10 @@ def audit_figure(audit: Audit) -> Canvas:
     for number, suspect in enumerate(suspects):
         x, y, room = _cell(number, 6, middle + 0.5, pitch)
         canvas.picture((x, y, room, height), audit.pictures[suspect.path, True])
-        canvas.write(x, y + height + 0.07, short_path(suspect.path), room, 8)
-        canvas.write(x, y + height + 0.23, f"label {suspect.label}: {suspect.own_votes:.0%}", room, 8, BLUE)
-        canvas.write(x, y + height + 0.39, f"voted {suspect.voted}: {suspect.votes:.0%}", room, 8, ORANGE)
-    return canvas
+        canvas.write(x, y + height + 0.07, short_path(suspect.path) if named else number + 1, room, 8)
+        given, voted = (class_colour(label, audit.classes) for label in (suspect.label, suspect.voted))
+        canvas.write(x, y + height + 0.23, f"label {suspect.label}: {suspect.own_votes:.0%}", room, 8, given)
+        canvas.write(x, y + height + 0.39, f"voted {suspect.voted}: {suspect.votes:.0%}", room, 8, voted)
 
 
 def cluster_strip(cluster: Cluster, members: int = 8) -> np.ndarray:
@@ -81,7 +81,7 @@ def cluster_strip(cluster: Cluster, members: int = 8) -> np.ndarray:
     for number, tile in enumerate(tiles[:members], 1):
         own, frame = strip[:, number * (side + 3) + 9 :][:, :side], slice(patch.start - 1, patch.stop + 1)
         own[:] = 0.75 * tile + 56
-        own[frame, frame] = tuple(bytes.fromhex(ORANGE[1:]))
+        own[frame, frame] = tuple(bytes.fromhex(colour_at(cluster.column)[1:]))
         own[patch, patch] = tile[patch, patch]
     return strip
 
@@ -98,7 +98,7 @@ def clusters_figure(clusters: Sequence[Cluster]) -> Canvas:
         colour=GREY,
     )
     for own in groups:
-        canvas.write(MARGIN, y, own[0].label, size=11, colour=ORANGE, weight="bold")
+        canvas.write(MARGIN, y, own[0].label, size=11, colour=colour_at(own[0].column), weight="bold")
         for number, cluster in enumerate(own):
             x, top, room = _cell(number, 2, y + 0.24, pitch)
             canvas.picture((x, top, room, 0.5), cluster_strip(cluster)).set_axis_off()
@@ -106,18 +106,4 @@ def clusters_figure(clusters: Sequence[Cluster]) -> Canvas:
                 x, top + 0.55, f"cluster {cluster.number}, weight {cluster.weight:+.3g}", room, 8, GREY
             )
         y += 0.34 + math.ceil(len(own) / 2) * pitch
-    return canvas
-
-
-def roc_figure(false: np.ndarray, true: np.ndarray, equal: float) -> Canvas:
-    canvas = Canvas.of_height(4.2, 4.4)
-    axes = canvas.panel(0.7, 0.15, 3.5, 3.5)
-    axes.plot([0, 1], [1, 0], color=GREY, linewidth=0.7, linestyle=":")
-    axes.plot(false, true, color=BLUE, linewidth=2, clip_on=False, zorder=3)
-    axes.plot(equal, 1 - equal, "o", color=ORANGE, clip_on=False, zorder=4)
-    axes.annotate(
-        f"equal error {equal:.1%}", (equal, 1 - equal), (10, -16), textcoords="offset points", color=ORANGE
-    )
-    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="False positive rate", ylabel="True positive rate")
-    axes.spines[["top", "right"]].set_visible(False)
     return canvas

@@ -152,7 +152,7 @@ def _figure_lines(figures: Mapping[str, Any], counted: str) -> list[str]:
 def _class_lines(classes: Mapping[str, Mapping[str, Any]]) -> list[str]:
     hardest = set(sorted(classes, key=lambda name: classes[name]["sensitivity"])[:_MOST_CLASSES])
     rows = [
-        (name, f"{figures['images']:,}", *(with_interval(figures, measure, 0) for measure in MEASURES))
+        (name, f"{figures['images']:,}", *(with_interval(figures, measure, 1) for measure in MEASURES))
         for name, figures in classes.items()
         if name in hardest
     ]

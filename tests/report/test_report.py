@@ -80,7 +80,7 @@ def test_a_hundred_classes_fit_the_page(tmp_path):
     evaluation = evaluation_of(scores / scores.sum(axis=1, keepdims=True), classes * 5, classes)
     (tmp_path / "report.html").write_bytes(report_page(Review("model", ["vote"], evaluation, [], [])))
     page = in_chromium(tmp_path)
-    assert page["matrix"] == classes and not page["overflow"] and page["sections"] == [0, 0, 0]
+    assert page["matrix"] == classes and not page["overflow"] and page["sections"] == [1, 0, 0]
 
 
 def test_a_report_names_unknown_labels_and_unreadable_images(digits, tmp_path):

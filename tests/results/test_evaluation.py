@@ -75,6 +75,7 @@ def test_the_variances_are_those_of_resampling_groups():
         ((40, 2), 1.5, 0, 1),
         ((8, 8), 0, 0.9, 6),
         ((12, 12, 3), 2, 0.7, 6),
+        ((2,) * 12, 1, 0.7, 4),
     ],
 )
 def test_the_intervals_cover(counts, gap, correlation, most):
