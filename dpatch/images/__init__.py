@@ -8,7 +8,8 @@ picture to the size and range in which patches are cut.
 from dpatch.images.decoding import decode, from_array
 from dpatch.images.extents import cropped, known_pixels
 from dpatch.images.frames import FRAME_RULES
-from dpatch.images.listing import Listing, list_images
+from dpatch.images.listed import Listing
+from dpatch.images.listing import list_images
 from dpatch.images.picture import Picture
 from dpatch.images.ranges import Ranges, extent_in_collection, fix_ranges, value_range
 from dpatch.images.tables.options import TableOptions

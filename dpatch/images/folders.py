@@ -79,7 +79,7 @@ def _content(name: str, path: str) -> Content:
     return Content.OTHER if plainly_no_image(head, name) else Content.UNKNOWN
 
 
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 
@@ -99,7 +99,7 @@ def _walk(root: str) -> Iterator[Found]:
             continue
         above = (*above, os.path.join(folder, ""))
         for entry in entries:
-            if _is_litter(entry.name):
+            if is_litter(entry.name):
                 continue
             path = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
             status = local_status(path)  # None for a broken link, or a file that has just gone
@@ -161,7 +161,7 @@ def _find_listed(folder: str) -> Iterator[Found]:
     doubtful = defaultdict(list)
     for name, stamp in stamps.items():
         parts = name.split("/")
-        if any(map(_is_litter, parts)):
+        if any(map(is_litter, parts)):
             continue
         found = Found(name, locations.below(folder, name), stamp, Content.IMAGE)
         above = ("/".join(parts[:end]) for end in range(1, len(parts)))

@@ -6,7 +6,6 @@ import stat
 import warnings
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from dpatch.errors import DpatchError, DpatchWarning, InputError, UnreadableImage
 from dpatch.images import classes, locations
@@ -14,37 +13,27 @@ from dpatch.images.archives import open_archive
 from dpatch.images.failures import is_missing, one_line, read_failure
 from dpatch.images.files import read_bytes
 from dpatch.images.folders import Content, Found, find_files
-from dpatch.images.label_file import Row, read_rows
+from dpatch.images.listed import Listing
 from dpatch.images.named import locate
 from dpatch.images.npz import ImageSets
 from dpatch.images.signatures import HEAD_BYTES, image_format, named_as_image, suffix_of
 from dpatch.images.tables.options import TableOptions
+from dpatch.images.tables.reading import list_table
 
-_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_WORKBOOKS = (".xlsx", ".xlsm")
+_OTHER_SPREADSHEETS = (".xlsb", ".xls", ".ods", ".numbers")
 _OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 
 
-@dataclass(frozen=True)
-class Listing:
-    """Resolved paths, their labels ('' for none) and stamps of size and version ('' if missing)."""
-
-    paths: list[str]
-    labels: list[str]
-    stamps: list[str]
-    groups: list[str] | None = None
-    group_origin: str = ""
-    held_out: str = ""  # a message, if a table marks rows as not for training
-
-
 def list_images(source: str, *, need_labels: bool, options: TableOptions | None = None) -> Listing:
-    """List a folder, a CSV file, a zip archive, an `.npz` file or one image, local or at an fsspec URL."""
+    """List a folder, a table, a zip archive, an `.npz` file or one image, local or at an fsspec URL."""
     source = os.fspath(source)
     if not source:
         raise InputError(
             "the path of the images is empty; give a folder, a CSV file, a zip archive or an image"
         )
     try:
-        return _list(locations.resolve(source), need_labels)
+        return _list(locations.resolve(source), need_labels, options or TableOptions())
     except UnreadableImage as error:
         raise InputError(f"cannot read {source}: {error}") from error
     except DpatchError:
@@ -61,24 +50,32 @@ def list_images(source: str, *, need_labels: bool, options: TableOptions | None 
         raise  # each remote store has exceptions of its own, but nothing else should fail here
 
 
-def _list(source: str, need_labels: bool) -> Listing:
+def _list(source: str, need_labels: bool, options: TableOptions) -> Listing:
     if member := locations.split_member(source):
         archive = open_archive(member[1], fresh=True)
         names = archive.stamps()
         name = _as_stored(member[0], names)
         source, is_folder = locations.member_path(name, member[1]), name not in names
         if is_folder and isinstance(archive, ImageSets):
+            options.refuse_for(member[1])
             return _list_rows(archive, name, member[1], need_labels)
     else:
         is_folder = _is_folder(source)
-    return _list_folder(source, need_labels) if is_folder else _list_file(source, need_labels)
+    if not is_folder:
+        return _list_file(source, need_labels, options)
+    options.refuse_for(source)
+    return _list_folder(source, need_labels)
 
 
-def _list_file(source: str, need_labels: bool) -> Listing:
+def _list_file(source: str, need_labels: bool, options: TableOptions) -> Listing:
     member = locations.split_member(source)
     name = member[0] if member else source
-    if name.lower().endswith(_SPREADSHEETS):
-        raise InputError(f"{source} is a spreadsheet; save it as 'CSV UTF-8'")
+    if name.lower().endswith(_WORKBOOKS):
+        return list_table(source, True, need_labels, options)
+    if name.lower().endswith(_OTHER_SPREADSHEETS):
+        raise InputError(
+            f"{source} is a spreadsheet of another kind than .xlsx; save it as that, or as 'CSV UTF-8'"
+        )
     if name.lower().endswith(_OTHER_ARCHIVES) and not named_as_image(name):
         raise InputError(f"{source} is packed in another form than zip; unpack it first")
     head = read_bytes(source, HEAD_BYTES)
@@ -87,13 +84,14 @@ def _list_file(source: str, need_labels: bool) -> Listing:
             raise InputError(f"{source} is an archive inside an archive; unpack the outer one")
         archive = None if member else open_archive(source, fresh=True)
         if archive and (not isinstance(archive, ImageSets) or archive.parts):  # else it is one array
-            return _list(locations.member_path("", source), need_labels)
+            return _list(locations.member_path("", source), need_labels, options)
     if image_format(head) or named_as_image(name):
+        options.refuse_for(source)
         if need_labels:
             raise InputError(f"{source} is one image, with no label; give a folder per class, or a CSV file")
-        ((path, stamp),) = locate([source], source)
+        ((path, stamp),) = locate([source], "")
         return Listing([path], [""], [stamp])
-    return _list_table(source, need_labels)
+    return list_table(source, False, need_labels, options)
 
 
 def _as_stored(name: str, members: Collection[str]) -> str:
@@ -126,25 +124,6 @@ def _list_rows(sets: ImageSets, part: str, file: str, need_labels: bool) -> List
     rows = {name: stamp for name, stamp in sets.stamps().items() if name.rpartition("/")[0] == part}
     paths = [locations.member_path(name, file) for name in rows]
     return Listing(paths, sets.labels(part, need_labels), list(rows.values()))
-
-
-def _list_table(source: str, need_labels: bool) -> Listing:
-    rows = read_rows(read_bytes(source), source, need_labels)
-    if not rows:
-        raise InputError(f"{source} names no images; add a row of path,label for each")
-    first: dict[str, tuple[Row, str]] = {}
-    for row, (path, stamp) in zip(rows, locate([row.path for row in rows], source), strict=True):
-        if path not in first or not first[path][0].label:
-            first[path] = row, stamp
-        earlier = first[path][0]
-        if row.label and row.label != earlier.label:
-            raise InputError(
-                f"{source}, line {row.line}: {row.path!r} is labelled {row.label!r}, "
-                f"but {earlier.label!r} on line {earlier.line}; keep one"
-            )
-    return Listing(
-        list(first), [row.label for row, _ in first.values()], [stamp for _, stamp in first.values()]
-    )
 
 
 def _list_folder(folder: str, need_labels: bool) -> Listing:

@@ -1,7 +1,6 @@
-"""Finding the files that a CSV file names."""
+"""Finding the files that a table names."""
 
 import os
-import posixpath
 import stat
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,25 +11,21 @@ from dpatch.images.failures import is_missing
 from dpatch.images.files import local_status
 from dpatch.images.folders import stamps_under
 
-_UNLISTABLE = ("http://", "https://")
+UNLISTABLE = ("http://", "https://")
 
 
-def locate(names: list[str], table: str) -> list[tuple[str, str]]:
-    """The resolved path and the stamp of each name in the file `table`. A missing file has no stamp."""
-    member = locations.split_member(table)
-    folder = (
-        locations.member_path(posixpath.dirname(member[0]), member[1]) if member else table.rpartition("/")[0]
-    )
+def locate(names: list[str], folder: str) -> list[tuple[str, str]]:
+    """The resolved path and the stamp of each name relative to `folder`. A missing file has no stamp."""
     real_folder = cache(os.path.realpath)
     located = []
     for name in names:
         if locations.is_url(name):
             name = locations.resolve(name)
-        elif locations.is_url(table) and not os.path.isabs(name):
+        elif locations.is_url(folder) and not os.path.isabs(name):
             name = locations.join(folder, name.replace("\\", "/"))
         located.append((name, "") if locations.is_url(name) else _locate_local(folder, name, real_folder))
     listed = _listed([path for path, _ in located if locations.is_url(path) and not path.startswith("file:")])
-    return [listed.get(path, (path, stamp)) for path, stamp in located]
+    return [listed.get(found[0], found) for found in located]
 
 
 def _locate_local(folder: str, name: str, real_folder: Callable[[str], str]) -> tuple[str, str]:
@@ -55,7 +50,7 @@ def _listed(urls: list[str]) -> dict[str, tuple[str, str]]:
     for url in urls:
         if member := locations.split_member(url):
             folders[locations.member_path("", member[1])][member[0]] = url
-        elif url.startswith(_UNLISTABLE):
+        elif url.startswith(UNLISTABLE):
             found[url] = url, "unlisted"
         else:
             buckets["/".join(url.split("/")[:3])].append(url)

@@ -167,3 +167,10 @@ def test_a_deflated_file_is_checked_before_it_is_inflated(
         assert tracemalloc.get_traced_memory()[1] < 50 * 10**6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("stated", "patient"), [("P 17 ", "P 17"), ("Anonymous", ""), ("000", ""), ("", "")])
+def test_the_patient_survives_the_frames(tmp_path: Path, stated: str, patient: str) -> None:
+    dataset = dicom(np.zeros((4, 6), np.uint8), PatientID=stated)
+    dataset.NumberOfFrames, dataset.Rows = 2, 2
+    assert decode(write_dicom(tmp_path / "a.dcm", dataset), frames="mean").patient == patient

@@ -54,11 +54,11 @@ def test_accents_match_however_they_are_composed(tmp_path: Path) -> None:
         ("path,label\na,b.png,x\n", "line 2: more than 2 cells"),
         ('path,label\na.png,"x\nb.png,y\n', "line 2: .*quotes"),
         ("path,class,category\na.png,x,y\n", "'class' and 'category' could each be the label"),
-        ("path,size\na.png,3\n", "no label column"),
-        ("one,two\na.png,x\n", "header path,label"),
-        ("1.2.840,x\na.png,x\n", "header path,label"),
+        ("path,id\na.png,3\n", "no label column"),
+        ("one,two\na,x\n", "header path,label"),
+        ("one,two\na.png,x\n", "such as 'a.png'.*--image-folder"),
         ("path,label\n", "names no images"),
-        ("", "header path,label"),
+        ("", "names no images"),
     ],
 )
 def test_errors_give_the_line_and_the_mend(tmp_path: Path, text: str, message: str) -> None:

@@ -4,6 +4,8 @@ import re
 import unicodedata
 
 _NUMBER = re.compile(r"(?:\+|(-))?0*(\d+?)(?:[.,](\d*?)0*)?")
+_TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
+_MOST_LISTED = 12
 
 
 def clean(cell: str) -> str:
@@ -26,3 +28,16 @@ def canonical(cell: str) -> str:
 def bare(heading: str) -> str:
     """Only the letters and digits, in lower case."""
     return re.sub(r"[\W_]", "", composed(heading).casefold())
+
+
+def truth(cell: str) -> bool | None:
+    """None for a cell that says neither yes nor no."""
+    return _TRUTHS.get(canonical(cell))
+
+
+def listed(names: list[str]) -> str:
+    """As in "'a', 'b' and 'c'"."""
+    shown = list(map(repr, names[:_MOST_LISTED]))
+    if len(names) > _MOST_LISTED:
+        shown.append(f"{len(names) - _MOST_LISTED:,} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dpatch.errors import InputError
+from dpatch.images.tables.cells import bare
 from dpatch.settings import STAGE, checked
 
 _COLUMNS = ("path_column", "label_column", "group_column")
@@ -32,6 +33,13 @@ class TableOptions:
     @property
     def ungrouped(self) -> bool:
         return (self.group_column or self.preferred.get("group_column", "")).lower() == "none"
+
+    @property
+    def headings(self) -> set[str]:
+        """The words that these settings name as columns, by which the header can be told."""
+        names = [getattr(self, name) or self.preferred.get(name, "") for name in _COLUMNS]
+        names += [condition.partition("=")[0] for condition in self.where]
+        return {bare(name) for name in names if not name.isdecimal()} - {"", "none"}
 
     def refuse_for(self, source: str) -> None:
         """For a `source` that is no table, on which these settings would have no effect."""

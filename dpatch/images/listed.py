@@ -1,0 +1,15 @@
+"""What a folder, an archive or a table says about its images."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Resolved paths, their labels ('' for none) and stamps of size and version ('' if missing)."""
+
+    paths: list[str]
+    labels: list[str]
+    stamps: list[str]
+    groups: list[str] | None = None
+    group_origin: str = ""
+    held_out: str = ""  # a message, if a table marks rows as not for training
