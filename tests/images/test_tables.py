@@ -44,7 +44,7 @@ def table(header: str, form: str, **columns: Any) -> str:
         ("path,label", "/elsewhere/scans/s{n},{y}", {}),
         ("path,label", "scans/s{n}.PNG,{y}", {}),
         ("path,group", "s{n}.png,{y}", {}),
-        ("file,a,b,c", "s{n}.png,{a},{b},0", {}),
+        ("file,a,b,c,Notes", "s{n}.png,{a},{b},0,seen", {}),
         ("file,a,b,age", "s{n}.png,{a},{b},{n}", {"label_column": "a,b"}),
         ("x,y,Größe", "s{n},{n},{y}", {"label_column": "größe", "encoding": "cp1252"}),
         ("path\tlabel", "s{n}\t{y}", {"encoding": "utf-16"}),
@@ -53,7 +53,7 @@ def table(header: str, form: str, **columns: Any) -> str:
     ],
 )
 def test_published_forms(tmp_path: Path, paths: list[str], header: str, form: str, options: dict) -> None:
-    text = table(header, form, a=["1", "1.0", "0", ""], b=["0", "no", "TRUE", "1"])
+    text = table(header, form, a=["1.0e+00", "1.0", "0", ""], b=["0", "no", "TRUE", "1"])
     listing = listed(tmp_path, text, **options)
     assert (listing.paths, listing.labels, listing.groups) == (paths, list("aabb"), None)
     assert all(listing.stamps)

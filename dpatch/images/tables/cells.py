@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
+from decimal import Decimal
 
-_NUMBER = re.compile(r"(?:\+|(-))?0*(\d+?)(?:[.,](\d*?)0*)?")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?|\d*[.,]\d+)(e[+-]\d\d?)?")
 _TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
 _MOST_LISTED = 12
 
@@ -18,11 +19,12 @@ def composed(cell: str) -> str:
 
 
 def canonical(cell: str) -> str:
-    """The same for cells that differ only in case, spacing or number form: 1, 01, 1.0 and 1,0."""
+    """The same for cells that differ only in case, spacing or number form: 1, 01, 1.0, 1,0 and 1e+00."""
     text = " ".join(composed(cell).casefold().split())
-    if number := _NUMBER.fullmatch(text):
-        return (number[1] or "") + number[2] + (f".{number[3]}" if number[3] else "")
-    return text
+    if not _NUMBER.fullmatch(text):
+        return text
+    number = f"{Decimal(text.replace(',', '.')):f}"
+    return number.rstrip("0").removesuffix(".") if "." in number else number
 
 
 def bare(heading: str) -> str:

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 
 from dpatch.errors import InputError
@@ -119,11 +118,12 @@ def _ending_alike(names: list[str], dropped: int, files: Iterable[str]) -> list[
     """For each name, the files whose paths end with it; only those that equal it, if there are such."""
     tails = [_key("/".join(_tail(name, dropped))) for name in names]
     wanted, depths = set(tails), {tail.count("/") + 1 for tail in tails}
-    equal, deeper = defaultdict(list), defaultdict(list)
+    equal: dict[str, list[str]] = {}
+    deeper: dict[str, list[str]] = {}
     for file in files:
         for key in _keys(file):
             parts = key.split("/")
             for depth in depths:
                 if depth <= len(parts) and (tail := "/".join(parts[-depth:])) in wanted:
-                    (equal if depth == len(parts) else deeper)[tail].append(file)
-    return [equal.get(tail) or deeper[tail] for tail in tails]
+                    (equal if depth == len(parts) else deeper).setdefault(tail, []).append(file)
+    return [equal.get(tail) or deeper.get(tail, []) for tail in tails]

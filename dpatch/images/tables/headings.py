@@ -21,6 +21,7 @@ _PATTERNS = {
         r"group|case",
     ),
     "serial": (r"(image|img|file|row|sample)?(id|index|idx|no|nr|number)|unnamed\d+|",),
+    "remark": (r"(remark|note|comment)s?",),
     "split": (r"(data|traintest)?(split|set|subset|partition)|usage|phase|fold",),
     "training flag": (r"istrain(ing)?(image|img)?",),
     "test flag": (r"is(test|val|valid|validation|holdout)",),

@@ -19,7 +19,8 @@ def label_candidates(table: Table, taken: list[int]) -> list[int]:
 
     def has_other_role(column: int, heading: str) -> bool:
         is_id = suggests("serial", heading) or (suggests("group", heading) and not is_vague(heading))
-        return is_id or suggests("path", heading) or has_suffixes(table.sample[column])
+        is_text = suggests("path", heading) or suggests("remark", heading)
+        return is_id or is_text or has_suffixes(table.sample[column])
 
     return [
         column
