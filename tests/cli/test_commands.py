@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dpatch.store.files import Store
+from dpatch.store.manifest import read_manifest
 from tests.support import HISTOGRAMS, VOTING, cli, cli_process, flags, write_folder
 
 
@@ -25,7 +27,9 @@ def rows_of(text):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """A root is new after any job, even if its manifest is not."""
+    files = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return files | {folder / "zarr.json": read_manifest(Store.at(folder))}
 
 
 def test_predict_and_evaluate_agree(model, folders, tmp_path):

@@ -33,8 +33,8 @@ def sleep():
 @app.command()
 def work():
     from dpatch.cli.console import working
-    with working({}, None, 2) as runner:
-        runner.map("sleep", [sleep] * 100_000)
+    with working({}, None, 2) as job:
+        job.runner.map("sleep", [sleep] * 100_000)
 
 if __name__ == "__mp_main__":
     pathlib.Path("starting").touch()

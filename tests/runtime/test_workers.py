@@ -44,12 +44,12 @@ def test_a_job_whose_workers_are_all_paused_says_so(cluster):
                 set(job.runner.client.run(lambda dask_worker: dask_worker.status).values()) == {Status.paused}
             )
         )
-        job = pool.submit(job.runner.map, "count", [int])
+        mapping = pool.submit(job.runner.map, "count", [int])
         try:
             until(lambda: any("has paused the job's workers" in note for note in notes), 60)
         finally:
             job.runner.client.run(set_paused, False)
-        assert job.result() == [0]
+        assert mapping.result() == [0]
 
 
 def where(seconds, _):
@@ -68,12 +68,12 @@ def test_resident_tasks_keep_their_workers_while_these_live(cluster):
 
         # With no shared input, it is the resident tasks themselves that are left without any worker.
         cluster.sabotage(hold=["pass", 0])
-        job = pool.submit(one_pass, [partial(task, 0) for task in tasks], shared=None)
+        passing = pool.submit(one_pass, [partial(task, 0) for task in tasks], shared=None)
         cluster.wait_until_held()
         cluster.kill_workers(workers)
         cluster.order()
         cluster.start_workers()
-        assert job.result(180) == list(job.runner.client.nthreads()) * 14
+        assert passing.result(180) == list(job.runner.client.nthreads()) * 14
 
         cluster.start_workers()
         assert one_pass(tasks) == sorted(job.runner.client.nthreads()) * 7

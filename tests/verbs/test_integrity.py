@@ -84,7 +84,7 @@ def test_changed_images_are_not_mixed_with_unfinished_work(few, tmp_path, monkey
 def test_every_command_refuses_a_newer_format(few, tmp_path):
     model = shutil.copytree(FOLDER / "voting.zarr", tmp_path / "model")
     root = model / "zarr.json"
-    root.write_text(root.read_text().replace('"format":2', '"format":3'))
+    root.write_text(root.read_text().replace('"format":1', '"format":3'))
     commands = [(verb, model) for verb in ("info", "verify", "status", "compact")]
     for command in [*commands, ("predict", model, few), ("add", model, few), ("fit", few, model)]:
         assert "has format 3, and this dpatch reads up to 2; upgrade dpatch" in refused(*command)

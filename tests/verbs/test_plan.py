@@ -52,4 +52,4 @@ def test_a_plan_that_cannot_fit_names_the_setting_to_change(digits, tmp_path):
     with pytest.raises(InputError, match="lower shard_size"):
         refuse(3 * 10**6, 10**9)
     with pytest.raises(InputError, match="disk space.*lower size or patches"):
-        refuse(10**8, 10**13)
+        refuse(10**7, 10**10)

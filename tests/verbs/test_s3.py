@@ -52,7 +52,7 @@ def test_a_models_whole_life(s3, local, answer, monkeypatch):
         assert "40 images" in ok("add", model, "s3://digits/more")
     assert "30 images" in ok("remove", model, "s3://digits/more")
     ok("compact", model)
-    ok("export", model, "s3://digits/model-export")
+    ok("export", "--include-patches", model, "s3://digits/model-export")
     ok("predict", "s3://digits/model-export", local / "more", "-o", "s3://digits/out.csv")
     assert s3.cat("digits/out.csv").decode() == answer
     assert "is whole" in ok("verify", model)
