@@ -11,14 +11,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dpatch.data.regions import one_image
+from dpatch.data.regions import shown_images
 from dpatch.data.sources import Source, open_source
 from dpatch.errors import DpatchWarning, InputError
 from dpatch.model.copies import Packed, copy_model, temporary_copy
 from dpatch.model.model import Model
 from dpatch.model.searchable import Searchable, searchable
 from dpatch.model.training import Training
-from dpatch.results import Audit, Cluster, Evaluation, Explanation, Matches, Predictions
+from dpatch.results import Audit, Cluster, Evaluation, Predictions
 from dpatch.runtime.job import Job
 from dpatch.runtime.runner import ThreadRunner
 from dpatch.runtime.scratch import Temporary
@@ -27,13 +27,14 @@ from dpatch.settings import FIELDS, STAGE, Settings, checked
 from dpatch.store.files import Location, Store
 from dpatch.verbs import audit, index, info, search
 from dpatch.verbs.add import add
+from dpatch.verbs.evaluate import evaluate
 from dpatch.verbs.explain import explain
 from dpatch.verbs.fit import fit
 from dpatch.verbs.output import Output
-from dpatch.verbs.predict import evaluate, predict
+from dpatch.verbs.predict import predict
 from dpatch.verbs.remove import remove
-from dpatch.verbs.review import review
 from dpatch.verbs.top_clusters import top_clusters
+from dpatch.verbs.validate import validate
 
 # One keyword for each setting. None leaves it to the preset.
 _Parameters: Any = dataclasses.make_dataclass(
@@ -66,11 +67,12 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
     model_: Model
     _index: Searchable | None
 
-    def fit(self, images: Any, labels: Any = None) -> Self:
-        """Train in a new folder under `workdir`, which is deleted with this classifier. `save` keeps it."""
-        options = self.get_params(deep=False)
-        source = open_source(images, labels, need_labels=True, training=True, options=options)
-        training = Training.of(source, options)
+    def fit(self, images: Any, labels: Any = None, groups: Any = None) -> Self:
+        """Train in a new folder under `workdir`, which is deleted with this classifier. `save` keeps it.
+
+        `groups` gives each image's patient or specimen, which no choice of a setting then parts.
+        """
+        training = self._training(images, labels, groups)
         with session(self._run) as job:
             folder = job.temporary()
             self._adopt(fit(job, training, folder.store), folder, getattr(labels, "dtype", None))
@@ -99,23 +101,49 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
         return self.classes_[best]
 
     def evaluate(
-        self, images: Any, labels: Any = None, *, report: Location | None = None, **table: Any
+        self,
+        images: Any,
+        labels: Any = None,
+        *,
+        groups: Any = None,
+        positive: Any = None,
+        report: Location | None = None,
+        **table: Any,
     ) -> Evaluation:
         """`report` names an HTML file to write, with the worst mistakes explained."""
-        model, source = self._reader, self._open(images, table, labels=labels, need_labels=True)
+        model, source = (
+            self._reader,
+            self._open(images, table, labels=labels, groups=groups, need_labels=True),
+        )
         target = Output.at(report, inputs=[source.root, *source.paths, model.store.url]) if report else None
         with session(self._run) as job:
-            evaluation = evaluate(job, model, source)
-            if target:
-                from dpatch.report.pages import report_page
+            return evaluate(job, model, source, positive, target)
 
-                target.write(report_page(review(job, model, source, evaluation)))
-        return evaluation
-
-    def explain(self, image: Any, rival: Any = None) -> Explanation:
-        """The scores of one image, a path or an array, as sums over its patches. `dpatch.plot` draws them."""
+    def validate(
+        self,
+        images: Any,
+        labels: Any = None,
+        groups: Any = None,
+        *,
+        folds: int = 5,
+        positive: Any = None,
+        report: Location | None = None,
+    ) -> Evaluation:
+        """Cross-validate `fit`, with no group on both sides of a fold. This classifier stays as it is."""
+        training = self._training(images, labels, groups)
+        target = Output.at(report, inputs=[training.source.root, *training.source.paths]) if report else None
         with session(self._run) as job:
-            return explain(job, self._reader, one_image(image), [0], [rival])[0]
+            return validate(job, training, folds, positive, report=target)
+
+    def explain(self, image: Any, rival: Any = None) -> Any:
+        """An `Explanation` of one image, a path or an array: its scores as sums over its patches.
+
+        For a folder or a list of images, a list of them. `dpatch.plot` draws either.
+        """
+        source, several = shown_images(image)
+        with session(self._run) as job:
+            found = explain(job, self._reader, source, range(len(source)), [rival] * len(source))
+        return found if several else found[0]
 
     def top_clusters(self, count: int = 4) -> list[Cluster]:
         """The clusters that a linear rule weighs most for each class, with member patches."""
@@ -125,11 +153,16 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
         with session(self._run) as job:
             return top_clusters(job, self.model_, count)
 
-    def search(self, image: Any, box: Sequence[float] | None = None, k: int = 10) -> Matches:
-        """The k training images that hold something most like `image`, or its `box`: x, y, width, height."""
-        query = search.Query.of(one_image(image), self._reader, box, k)
+    def search(self, image: Any, box: Sequence[float] | None = None, k: int = 10) -> Any:
+        """The `Matches`: k training images that hold something most like `image`, or its `box` (x, y, width, height).
+
+        For a folder or a list of images, a list of them.
+        """
+        source, several = shown_images(image)
+        queries = search.queries_of(source, self._reader, box, k)
         with session(self._run) as job:
-            return search.search(job, self._searchable(job), query)
+            found = [search.search(job, self._searchable(job), query) for query in queries]
+        return found if several else found[0]
 
     def audit(self, images: Any = None, similarity: float | None = None, **table: Any) -> Audit:
         """Near-duplicates among the training images and between them and `images`; and doubtful labels."""
@@ -140,20 +173,26 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
 
     def score(self, images: Any, labels: Any = None, sample_weight: Any = None, **table: Any) -> float:
         """The share of right answers. Labels may also come with the images."""
-        evaluation = self.evaluate(images, labels, **table)
-        if labels is not None and evaluation.predictions.failures:
-            raise InputError(": ".join(evaluation.predictions.failures[0]))
-        weights = None if sample_weight is None else np.asarray(sample_weight)[evaluation.readable]
+        source = self._open(images, table, labels=labels, need_labels=True)
+        with session(self._run) as job:
+            predictions = predict(job, self._reader, source)
+        if labels is not None and predictions.failures:
+            raise InputError(": ".join(predictions.failures[0]))
+        truth = list(map(str, self.model_.known_as(source.labels or ()))) + [""] * len(source.failures)
+        evaluation = Evaluation(predictions, truth)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[evaluation.counted]
         return float(np.average(evaluation.right, weights=weights))
 
-    def add(self, images: Any, labels: Any = None, *, replace: bool = False, **table: Any) -> Self:
+    def add(
+        self, images: Any, labels: Any = None, groups: Any = None, *, replace: bool = False, **table: Any
+    ) -> Self:
         """Take the images that are new, and perhaps new classes, into the model's folder.
 
         With `replace`, those that it holds already are read again, and get the labels that they have now.
         """
         check_is_fitted(self)
         source = self._open(
-            images, table, labels=labels, need_labels=bool(self.model_.members), training=True
+            images, table, labels=labels, groups=groups, need_labels=bool(self.model_.members), training=True
         )
         with session(self._run) as job:
             grown = add(job, self.model_.store, source, self._reader.overrides, replace)
@@ -176,8 +215,14 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
         check_is_fitted(self)
         return info.describe(self.model_.store)
 
+    def _training(self, images: Any, labels: Any, groups: Any) -> Training:
+        options = self.get_params(deep=False)
+        source = open_source(images, labels, groups=groups, need_labels=True, training=True, options=options)
+        return Training.of(source, options)
+
     def _open(self, images: Any, table: dict[str, Any], **keywords: Any) -> Source:
         """Images other than those of `fit`, with the table settings that a method was given."""
+        check_is_fitted(self)
         if others := [name for name in checked(table) if STAGE[name] != "table"]:
             raise InputError(f"{others[0]} is no setting of a table; give it to PatchClassifier")
         options, fitted = {"label_spellings": self.label_spellings} | table, self.get_params(deep=False)

@@ -33,6 +33,9 @@ from dpatch.store.segments import Ref, Segment, write_segment
 EXACT_UP_TO = 40_000
 
 
+_NONE = np.zeros(0, np.int64)
+
+
 class Space(NamedTuple):
     dimensions: int
     tangents: int = 0  # of each query
@@ -75,9 +78,17 @@ def is_routed(count: int, settings: Settings) -> bool:
 
 
 def build_tier(
-    job: Job, key: str, parts: Sequence[Vectors], space: Space, settings: Settings, ks: Sequence[int] = (1,)
+    job: Job,
+    key: str,
+    parts: Sequence[Vectors],
+    space: Space,
+    settings: Settings,
+    ks: Sequence[int] = (1,),
+    apart: tuple[np.ndarray, np.ndarray] = (_NONE, _NONE),
 ) -> Tier:
-    """`key` stands for the vectors. The recall is tuned for each number of neighbours in `ks`."""
+    """`key` stands for the vectors. The recall is tuned for each number of neighbours in `ks`, on queries that are
+    kept `apart` from their folds, as `Index` takes them.
+    """
     count = sum(part.count for part in parts)
     layout = space.layout(count, settings)
     key = digest(key, layout, settings.seed)
@@ -85,12 +96,12 @@ def build_tier(
         return _flat_tier(job, key, parts, space, layout)
     tier = _routed_tier(job, key, parts, space, layout, settings.seed)
     if settings.index != "nndescent":
-        tier = tuned(job, Index(job.store, [tier]), parts, settings, ks)
+        tier = tuned(job, Index(job.store, [tier], _NONE, *apart), parts, settings, ks)
         if settings.index == "scan" or not graph_pays(tier, space.tangents):
             return tier
     tasks = [partial(with_graph, job.store, shard) for shard in tier.shards]
     linked = tier.but(shards=job.journal.map("link-neighbours", key, tasks, into=ShardRecord))
-    linked = tuned(job, Index(job.store, [linked]), parts, settings, ks)
+    linked = tuned(job, Index(job.store, [linked], _NONE, *apart), parts, settings, ks)
     gains = linked.tuning and (not tier.tuning or linked.tuning.work < tier.tuning.work)
     return linked if gains else tier
 
@@ -100,7 +111,7 @@ def tuned(
 ) -> Tier:
     """The index's one tier, tuned afresh."""
     tier, aim = index.tiers[0], (settings.recall, settings.distance, settings.tangents, ks)
-    key = digest(tier.router, tier.has_graph, aim, index.removed.tolist())
+    key = digest(tier.router, tier.has_graph, aim, index.view)
     work = partial(tune, job.runner, index, parts, settings.recall, ks, settings.seed)
     return tier.but(tuning=job.journal.once("calibrate-index", key, work, into=Tuning | None))
 

@@ -16,6 +16,7 @@ from dpatch.kernels.blocks import GROUP, ID
 from dpatch.kernels.scores import Probes, Queries
 from dpatch.kernels.shortlist import Neighbours
 from dpatch.kernels.simd import OCTET
+from dpatch.runtime.arrays import fingerprint
 from dpatch.runtime.cache import CACHE, key_of, opened
 from dpatch.store.files import Store
 from dpatch.store.segments import Segment
@@ -92,12 +93,13 @@ class Index:
 
         # Another view of a shard takes the place of this one, or each `remove` would leave a copy behind.
         shared = "owners" in opened(self.store, record.rows).arrays
-        version = self._view, tier.has_graph, self.first_owners and shared
+        version = self.view, tier.has_graph, self.first_owners and shared
         return CACHE.get(("shard", *key_of(self.store, record.rows), coded), load, version=version)
 
     @cached_property
-    def _view(self) -> tuple[bytes, ...]:
-        return self.removed.tobytes(), self.folded.tobytes(), self.folds.tobytes()
+    def view(self) -> str:
+        """Stands for which vectors a query may match."""
+        return fingerprint(np.r_[self.removed, -1, self.folded, self.folds])
 
     @cached_property
     def _merged(self) -> np.ndarray:
@@ -107,7 +109,7 @@ class Index:
         merged[self.folded] = self.folded[firsts][folds]
         return merged
 
-    def _as_merged(self, groups: np.ndarray) -> np.ndarray:
+    def as_merged(self, groups: np.ndarray) -> np.ndarray:
         if not len(self.folded):
             return groups
         return np.where(
@@ -117,7 +119,7 @@ class Index:
     def _retag(self, tags: np.ndarray) -> None:
         if len(self.removed):
             tags[np.isin(tags[:, GROUP], self.removed), ID] = -1
-        tags[:, GROUP] = self._as_merged(tags[:, GROUP])
+        tags[:, GROUP] = self.as_merged(tags[:, GROUP])
 
     def visits(self, queries: Queries, request: Request) -> Iterator[tuple[np.ndarray, Probes | None]]:
         """For each shard in turn: the queries that go there, and their cells, or None for all cells."""
@@ -132,7 +134,7 @@ class Index:
         self, number: int, queries: Queries, probes: Probes | None, how: Search
     ) -> tuple[Neighbours, int]:
         """The hits in one of the `shards`, and the work that they took."""
-        queries = queries._replace(skip=self._as_merged(queries.skip))
+        queries = queries._replace(skip=self.as_merged(queries.skip))
         return self.shard(*self.shards[number], queries).search(queries, probes, how)
 
     def search_shard(

@@ -100,8 +100,11 @@ def _apart_from_twins(index: Index, queries: Queries, found: Neighbours) -> tupl
     rows, ranks = np.nonzero(found.distances <= _TWIN_SHARE * last)
     if len(rows) < 0.02 * len(last):
         return index, queries
-    groups, numbers = np.unique(np.r_[queries.skip, found.labels[rows, ranks]], return_inverse=True)
-    askers, twins = np.split(numbers, [len(last)])
+    groups, numbers = np.unique(
+        np.r_[index.as_merged(queries.skip), found.labels[rows, ranks], index.as_merged(index.folded)],
+        return_inverse=True,
+    )
+    askers, twins, _ = np.split(numbers, [len(last), len(last) + len(rows)])
     voters, candidates = np.unique(np.c_[rows, twins], axis=0).T
     pairs, votes = np.unique(np.c_[askers[voters], candidates], axis=0, return_counts=True)
     pairs = pairs[2 * votes >= np.bincount(askers)[pairs[:, 0]]]
@@ -112,7 +115,10 @@ def _apart_from_twins(index: Index, queries: Queries, found: Neighbours) -> tupl
     if len(np.unique(rows[left])) > 0.75 * len(last):
         left &= found.distances[rows, ranks] == 0
     kept = np.delete(np.arange(len(last)), rows[left])
-    return replace(index, folded=groups, folds=folds), queries.take(kept)
+    folded = np.union1d(groups, index.folded)
+    return replace(
+        index, folded=folded, folds=folds[groups.searchsorted(index.as_merged(folded))]
+    ), queries.take(kept)
 
 
 def _distinct(parts: Sequence[Queries]) -> Queries:

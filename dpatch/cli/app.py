@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import dpatch
-from dpatch.cli import manage, predict, show, train
+from dpatch.cli import manage, measure, predict, show, train
 from dpatch.cli.streams import CheckedOutput, leave_ascii_locale
 from dpatch.errors import DpatchError, DpatchWarning
 
@@ -24,7 +24,8 @@ COMMANDS: tuple[Any, ...] = (
     train.ingest,
     train.fit,
     predict.predict,
-    predict.evaluate,
+    measure.evaluate,
+    measure.validate,
     train.compare,
     show.explain,
     show.index,

@@ -1,6 +1,5 @@
-"""The commands that apply a model."""
+"""The command that applies a model."""
 
-import json
 import sys
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +11,6 @@ from dpatch.cli.options import (
     TABLE,
     Detach,
     Images,
-    Json,
     ModelPath,
     Scheduler,
     Workers,
@@ -29,7 +27,7 @@ if TYPE_CHECKING:
 READING = ("value_range", "frames", *RUN)
 
 
-def _is_large(model: "Model", source: "Source") -> bool:
+def is_large_for(model: "Model", source: "Source") -> bool:
     from dpatch.cli.console import is_large
 
     searched = sum(member.patches for member in model.members if member.head.lookup)
@@ -47,6 +45,9 @@ def predict(
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE.csv", help="Write here.")
     ] = None,
+    all_classes: Annotated[
+        bool, typer.Option("--all-classes", help="Also write each class's probability.")
+    ] = False,
     detach: Detach = False,
     scheduler: Scheduler = None,
     workers: Workers = None,
@@ -67,70 +68,22 @@ def predict(
     target = Output.at(output, inputs=[source.root, *source.paths, opened.store.url]) if output else None
     # On a terminal, rows would run into the progress bars.
     waiting: list[str] = []
-    with working(options, scheduler, workers, _is_large(opened, source)) as job:
+    with working(options, scheduler, workers, is_large_for(opened, source)) as job:
         if detach and target:
             from dpatch.verbs.control import detach_reader
 
             job.runner.reach(source.places())
-            work = partial(write_csv_or_fail, model=opened, source=source, output=target)
+            work = partial(
+                write_csv_or_fail, model=opened, source=source, output=target, all_classes=all_classes
+            )
             detach_reader(job, opened.store, "predict", target, work)
             return say(f"Submitted. `dpatch status` follows it, and the result goes to {target}")
         if target:
-            failures = write_csv(job, opened, source, target)
+            failures = write_csv(job, opened, source, target, all_classes)
         else:
             write = waiting.append if sys.stdout.isatty() else _print_now
-            failures = stream_csv(job, opened, source, write, terminal=True)
+            failures = stream_csv(job, opened, source, write, all_classes, terminal=True)
     _print_now("".join(waiting))
     if failures:
         say_unreadable(failures, "got no prediction; see the column `error`")
         raise typer.Exit(1)
-
-
-@with_settings((*TABLE, *READING))
-def evaluate(
-    model: ModelPath,
-    images: Images,
-    as_json: Json = False,
-    report: Annotated[
-        str | None,
-        typer.Option(metavar="FILE.html", help="Also write a report, with the worst mistakes explained."),
-    ] = None,
-    scheduler: Scheduler = None,
-    workers: Workers = None,
-    *,
-    options: dict[str, Any],
-) -> None:
-    """Measure a model's error on labelled images."""
-    from dpatch.cli.console import say, say_unreadable, working
-    from dpatch.data.sources import open_source
-    from dpatch.model.model import Model
-    from dpatch.report.text import interval, percent
-    from dpatch.verbs import predict as predicting
-    from dpatch.verbs.output import Output
-
-    opened = Model.open(model).reading(options)
-    source = open_source(images, need_labels=True, classes=opened.classes, options=options)
-    target = Output.at(report, inputs=[source.root, *source.paths, opened.store.url]) if report else None
-    with working(options, scheduler, workers, _is_large(opened, source)) as job:
-        evaluation = predicting.evaluate(job, opened, source)
-        if target:
-            from dpatch.report.pages import report_page
-            from dpatch.verbs.review import review
-
-            target.write(report_page(review(job, opened, source, evaluation)))
-    summary = evaluation.summary()
-    say_unreadable(evaluation.predictions.failures, "left out")
-    if summary["unknown_labels"]:
-        say(
-            "These labels were not in training, so their images count as errors: "
-            + ", ".join(summary["unknown_labels"])
-        )
-    if as_json:
-        return print(json.dumps(summary))
-    print(
-        f"Error rate: {percent(summary['error_rate'])} ({summary['errors']:,} of {summary['images']:,} images)"
-    )
-    print(f"95% interval: {interval(summary['interval'])}")
-    print(f"Balanced error rate: {percent(summary['balanced_error_rate'])}")
-    if summary["unreadable"]:
-        print(f"Left out as unreadable: {summary['unreadable']:,}")

@@ -1,7 +1,7 @@
 """The commands that look into a model: explain, search and audit, and the index that search needs."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from dpatch.model.model import Model
     from dpatch.verbs.output import Output
 
-Image = Annotated[str, typer.Argument(metavar="IMAGE", help="One image file.")]
+Shown = Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Image files, or a folder of them.")]
 Picture = Annotated[
     str | None, typer.Option("--output", "-o", metavar="FILE", help="Draw it, as .png, .html, .pdf or .svg.")
 ]
@@ -53,22 +53,42 @@ def _target(output: str | None, model: "Model", source: "Source | None") -> "Out
     return Output.at(output, inputs=[model.store.url, *(source.paths if source else ())])
 
 
-def _present(result: Any, tables: Mapping[str, Any], as_json: bool, target: "Output | None") -> None:
-    from dpatch.report.text import table
+def _images(paths: list[str]) -> tuple["Source", bool]:
+    """And whether they may be several, so that the result is a list."""
+    from dpatch.data.regions import checked_count, shown_images
+    from dpatch.data.selection import open_sources
+
+    return shown_images(paths[0]) if len(paths) == 1 else (checked_count(open_sources(paths, "any")), True)
+
+
+def _present(
+    result: Any,
+    tables_of: Callable[[Any], Mapping[str, Any]],
+    as_json: bool,
+    target: "Output | None",
+    names: Sequence[str] = (),
+) -> None:
+    """`result` may be a list, with a result for each of `names`."""
+    from dpatch.report.text import shown, table
 
     if target:
         from dpatch.report.figures import as_file
 
         target.write(as_file(result, _format(target.name)))
+    several = isinstance(result, list)
     if as_json:
-        return print(json.dumps(result.summary()))
-    print("\n\n".join(f"{title}\n{table(rows)}" if rows else title for title, rows in tables.items()))
+        return print(json.dumps([one.summary() for one in result] if several else result.summary()))
+    blocks = []
+    for name, one in zip(names, result, strict=True) if several else [("", result)]:
+        blocks += [f"== {shown(name)}"] * several
+        blocks += [f"{title}\n{table(rows)}" if rows else title for title, rows in tables_of(one).items()]
+    print("\n\n".join(blocks))
 
 
 @with_settings(READING)
 def explain(
     model: ModelPath,
-    image: Image,
+    images: Shown,
     output: Picture = None,
     rival: Annotated[
         str | None, typer.Option(metavar="CLASS", help="Compare with this class, not with the runner-up.")
@@ -81,16 +101,15 @@ def explain(
 ) -> None:
     """Show which patches of an image spoke for its predicted class, and which for the rival."""
     from dpatch.cli.console import working
-    from dpatch.data.regions import one_image
     from dpatch.model.model import Model
     from dpatch.report.tables import explanation_tables
     from dpatch.verbs import explain as explaining
 
-    opened, source = Model.open(model).reading(options), one_image(image)
+    opened, (source, several) = Model.open(model).reading(options), _images(images)
     target = _target(output, opened, source)
     with working(options, scheduler, workers) as job:
-        [result] = explaining.explain(job, opened, source, [0], [rival])
-    _present(result, explanation_tables(result), as_json, target)
+        found = explaining.explain(job, opened, source, range(len(source)), [rival] * len(source))
+    _present(found if several else found[0], explanation_tables, as_json, target, source.paths)
 
 
 @with_settings((*_INDEXING, "value_range", "frames", *TABLE, *RUN))
@@ -128,7 +147,7 @@ def index(
 @with_settings(READING)
 def search(
     model: ModelPath,
-    image: Image,
+    images: Shown,
     box: Annotated[
         str | None, typer.Option(metavar="X,Y,W,H", help="Look for this part of the image, in its pixels.")
     ] = None,
@@ -142,17 +161,17 @@ def search(
 ) -> None:
     """Find the model's images that contain an image, or a box in it, at any scale."""
     from dpatch.cli.console import working
-    from dpatch.data.regions import one_image
     from dpatch.model.model import Model
     from dpatch.model.searchable import searchable
     from dpatch.report.tables import match_tables
     from dpatch.verbs import search as searching
 
-    opened, source = Model.open(model).reading(options), one_image(image)
-    target, query = _target(output, opened, source), searching.Query.of(source, opened, box, k)
+    opened, (source, several) = Model.open(model).reading(options), _images(images)
+    target, queries = _target(output, opened, source), searching.queries_of(source, opened, box, k)
     with working(options, scheduler, workers) as job:
-        result = searching.search(job, searchable(job, opened), query)
-    _present(result, match_tables(result), as_json, target)
+        index = searchable(job, opened)
+        found = [searching.search(job, index, query) for query in queries]
+    _present(found if several else found[0], match_tables, as_json, target, source.paths)
 
 
 @with_settings((*TABLE, *READING))
@@ -185,4 +204,4 @@ def audit(
     with working(options, scheduler, workers, is_large(opened.manifest.image_count)) as job:
         result = auditing.audit(job, searchable(job, opened), least, others)
     say_unreadable(result.unreadable, "left out")
-    _present(result, audit_tables(result, _MOST_LISTED), as_json, target)
+    _present(result, lambda found: audit_tables(found, _MOST_LISTED), as_json, target)

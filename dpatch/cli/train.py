@@ -23,16 +23,6 @@ from dpatch.cli.options import (
 )
 from dpatch.settings import Settings
 
-_MOST_NAMED = 50
-
-
-def _counted(classes: list[Any], sizes: list[int]) -> str:
-    named = [f"{label} ({size:,})" for label, size in zip(classes[:_MOST_NAMED], sizes, strict=False)]
-    rest = sizes[_MOST_NAMED:]
-    return ", ".join(named) + (
-        f" and {len(rest):,} more ({min(rest):,} to {max(rest):,} each)" if rest else ""
-    )
-
 
 @with_settings(RUN)
 def demo(scheduler: Scheduler = None, workers: Workers = None, *, options: dict[str, Any]) -> None:
@@ -44,7 +34,7 @@ def demo(scheduler: Scheduler = None, workers: Workers = None, *, options: dict[
     from dpatch.model.training import Training
     from dpatch.report.text import percent
     from dpatch.verbs import fit as fitting
-    from dpatch.verbs.predict import evaluate
+    from dpatch.verbs.evaluate import evaluate
 
     digits, split = load_digits(), 1200
     train = open_source(digits.images[:split], digits.target[:split])
@@ -98,9 +88,8 @@ def fit(
     options: dict[str, Any],
 ) -> None:
     """Train a model. The same command resumes one that was interrupted."""
-    import numpy as np
 
-    from dpatch.cli.console import is_large, say, say_unreadable, working
+    from dpatch.cli.console import is_large, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.model.training import Training
     from dpatch.report.text import shown
@@ -113,9 +102,9 @@ def fit(
     store, training = Store.at(model), Training.of(source, options)
     if not dry_run and fitting.is_done(training, store, overwrite):
         return print(shown(f"{store} already holds this model; nothing to do."))
-    say(f"Classes: {_counted(training.classes, np.bincount(training.labels).tolist())}")
     plan, work = training.plan(), partial(fitting.fit, training=training, store=store, overwrite=overwrite)
     with working(options, scheduler, workers, not dry_run and is_large(plan.images, plan.patches)) as job:
+        training.announce(job)
         if dry_run:
             for name, recipe in training.recipes.items():
                 prefix = f"If auto picks {name}. " if len(training.recipes) > 1 else ""

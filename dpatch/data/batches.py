@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,9 +20,14 @@ from dpatch.store.segments import Ref
 Change = int | Literal["disturbed"]
 
 
+class Working(NamedTuple):
+    image: np.ndarray | UnreadableImage
+    id: int = -1  # of a training image, which must not match itself
+    group: str = ""  # as a user's file names it
+
+
 class Batch(Protocol):
-    def images(self) -> Iterator[tuple[np.ndarray | UnreadableImage, int]]:
-        """Each working image, with the id of the training image that it must not match, or −1."""
+    def images(self) -> Iterator[Working]: ...
 
 
 class Batches(Protocol):
@@ -44,8 +49,15 @@ class _UsersBatch:
     part: Part
     prepare: Preparation
 
-    def images(self) -> Iterator[tuple[np.ndarray | UnreadableImage, int]]:
-        return ((image, -1) for image in self.prepare.each(self.part))
+    def images(self) -> Iterator[Working]:
+        for picture in self.part.pictures(self.prepare.settings.frames):
+            if isinstance(picture, UnreadableImage):
+                yield Working(picture)
+                continue
+            try:
+                yield Working(self.prepare(picture), group=picture.patient)
+            except UnreadableImage as error:
+                yield Working(UnreadableImage(str(error)))  # Without the traceback, which holds the pixels.
 
 
 @dataclass(frozen=True)
@@ -67,14 +79,14 @@ class _TrainingBatch:
     places: list[tuple[Ref, np.ndarray]]
     change: Change
 
-    def images(self) -> Iterator[tuple[np.ndarray | UnreadableImage, int]]:
+    def images(self) -> Iterator[Working]:
         for place in self.places:
             for entry in read_images(self.store, *place):
                 image = as_image(entry.picture)
                 if self.change == "disturbed":
-                    yield disturbed(image, np.random.default_rng(entry.sample.id)), entry.sample.id
+                    yield Working(disturbed(image, np.random.default_rng(entry.sample.id)), entry.sample.id)
                 else:
-                    yield turned(image, self.change), entry.sample.id
+                    yield Working(turned(image, self.change), entry.sample.id)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Which training images are held out when a setting is chosen, and in which folds."""
+"""Which images are held out, and in which folds. No group lies on both sides of one."""
 
 import itertools
 import math
@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpatch.data.image_shards import Collection
-from dpatch.store.files import digest
+from dpatch.runtime.arrays import fingerprint
 
-_MOST_HELD_OUT = 5000
+# Up to so many images are all held out in turn. Of more, one fold of at most about `_MOST_HELD_OUT` is.
+_ALL_HELD_OUT, _MOST_HELD_OUT = 3000, 5000
 _STRETCH = 24
 
 
@@ -28,48 +29,88 @@ def even_sample(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
     return np.sort(shuffled[np.argsort(ranks_in_class(labels[shuffled]), kind="stable")[:count]])
 
 
-def deal(labels: np.ndarray, classes: int, seed: int) -> np.ndarray:
-    """Each image's fold, or −1: five folds for a small problem, three for a larger, one of bounded size for many.
+def _stretches(labels: np.ndarray, groups: np.ndarray, splits: int) -> np.ndarray:
+    """Each class in short stretches of its listed order, with the copies of an image in the stretch of the first.
 
-    Each class is dealt to the folds in short stretches of its listed order. Images that follow each
-    other often show the same specimen, and would flatter the model if they fell on both sides.
+    Images that follow each other often show one specimen, and would flatter a model if they fell on both sides.
     """
-    from sklearn.model_selection import StratifiedKFold
-
-    count = len(labels)
-    ranks, sizes = ranks_in_class(labels), np.bincount(labels)[labels]
-    splits = 5 if (count <= 600 and classes <= 50) or count > 3000 else 3
-    splits = max(splits, math.ceil(count / _MOST_HELD_OUT))
+    firsts = np.unique(groups, return_index=True)[1]
+    ranks, sizes = ranks_in_class(labels[firsts]), np.bincount(labels[firsts])[labels[firsts]]
     stretches = ranks // np.clip(sizes // (4 * splits), 1, _STRETCH)
-    _, firsts, units = np.unique(labels * np.int64(count) + stretches, return_index=True, return_inverse=True)
-    # A class of one image keeps it.
-    dealt, folds = np.flatnonzero(sizes[firsts] > 1), np.full(len(firsts), -1)
-    if len(dealt):
-        splits = min(splits, np.bincount(labels[firsts[dealt]]).max())
+    return np.unique(labels[firsts] * np.int64(len(labels)) + stretches, return_inverse=True)[1][groups]
+
+
+def deal(
+    labels: np.ndarray, units: np.ndarray, splits: int, seed: int, most: int | None = None
+) -> np.ndarray:
+    """Each image's fold, of the first `most` of up to `splits`, or −1. Units are numbered from 0, and stay whole."""
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    folds, splits = np.full(len(labels), -1), min(splits, units.max() + 1, np.bincount(labels).max())
+    if splits > 1:
+        # Its own shuffling loses the stratification.
+        shuffled = np.random.default_rng(seed).permutation(units.max() + 1)[units]
         with warnings.catch_warnings(action="ignore"):  # of classes that are not in every fold
-            parts = StratifiedKFold(splits, shuffle=True, random_state=seed).split(
-                dealt, labels[firsts[dealt]]
+            parts = (
+                part for _, part in StratifiedGroupKFold(splits).split(labels, labels, shuffled) if len(part)
             )
-            for fold, (_, part) in enumerate(itertools.islice(parts, splits if count <= 3000 else 1)):
-                folds[dealt[part]] = fold
-    return folds[units]
+            for fold, part in enumerate(itertools.islice(parts, most)):
+                folds[part] = fold
+    return folds
+
+
+def units_of(images: Collection, splits: int) -> np.ndarray:
+    """What must stay together: groups or, where none are named, stretches."""
+    groups = images.groups
+    return groups.numbers if groups.named else _stretches(images.labels, groups.numbers, splits)
+
+
+def inner_folds(labels: np.ndarray, units: np.ndarray, splits: int, seed: int) -> np.ndarray:
+    """Each image's fold, or −1. No fold takes all of a class."""
+    folds, rows = np.full(len(labels), -1), np.arange(len(labels))
+    if len(labels) > _ALL_HELD_OUT:
+        # Some of each class's units are enough to fill one fold.
+        order = np.random.default_rng(seed).permutation(units.max() + 1)
+        kinds = labels[np.unique(units, return_index=True)[1]][order]
+        quota = np.maximum(np.bincount(kinds) * splits * _MOST_HELD_OUT / len(labels), splits)
+        rows = np.flatnonzero(np.isin(units, order[ranks_in_class(kinds) < quota[kinds]]))
+    numbered = np.unique(units[rows], return_inverse=True)[1]
+    folds[rows] = deal(labels[rows], numbered, splits, seed, 1 if len(labels) > _ALL_HELD_OUT else None)
+    sizes = np.bincount(labels)
+    for fold in range(folds.max() + 1):
+        lost = np.bincount(labels[folds == fold], minlength=len(sizes)) == sizes
+        folds[np.isin(units, units[lost[labels]])] = -1
+    return np.unique(np.append(folds, -1), return_inverse=True)[1][:-1] - 1
 
 
 @dataclass(frozen=True)
 class Folds:
-    """The held-out images of a collection, by rising id. It is small enough to go with every task."""
+    """Some images of a collection, by rising id, each in a fold."""
 
     positions: np.ndarray  # in the collection
     ids: np.ndarray
     labels: np.ndarray
     numbers: np.ndarray  # of their folds
-    seed: int
+    seed: int = 0
 
     @staticmethod
-    def of(images: Collection, classes: int, seed: int) -> "Folds":
-        numbers = deal(images.labels, classes, seed)
+    def of(images: Collection, numbers: np.ndarray, seed: int = 0) -> "Folds":
         positions = np.flatnonzero(numbers >= 0)
         return Folds(positions, images.ids[positions], images.labels[positions], numbers[positions], seed)
+
+    @staticmethod
+    def for_choosing(images: Collection, classes: int, seed: int) -> "Folds":
+        """Five folds for a small problem, three for a larger one, and one of bounded size for many images."""
+        count = len(images)
+        splits = 5 if (count <= 600 and classes <= 50) or count > _ALL_HELD_OUT else 3
+        units = units_of(images, max(splits, math.ceil(count / _MOST_HELD_OUT)))
+        return Folds.of(images, inner_folds(images.labels, units, splits, seed), seed)
+
+    @staticmethod
+    def of_groups(images: Collection) -> "Folds":
+        """A fold for each group of several images."""
+        numbers = images.groups.numbers
+        return Folds.of(images, np.where(np.bincount(numbers)[numbers] > 1, numbers, -1))
 
     @property
     def count(self) -> int:
@@ -77,7 +118,7 @@ class Folds:
 
     @property
     def key(self) -> str:
-        return digest(self.ids.tolist(), self.numbers.tolist())
+        return fingerprint(np.c_[self.ids, self.numbers])
 
     def of_images(self, ids: np.ndarray) -> np.ndarray:
         """The fold of each, or −1 if it is never held out."""
@@ -92,4 +133,4 @@ class Folds:
 
 
 _NONE = np.zeros(0, np.int64)
-NO_FOLDS = Folds(_NONE, _NONE, _NONE, _NONE, 0)
+NO_FOLDS = Folds(_NONE, _NONE, _NONE, _NONE)

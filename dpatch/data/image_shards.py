@@ -4,10 +4,12 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 
+from dpatch.data.groups import Groups, pixel_digest
 from dpatch.images import Picture
 from dpatch.runtime.cache import opened
 from dpatch.store.files import Store, digest
@@ -29,6 +31,7 @@ class Sample:
     id: int
     label: int  # −1 for none
     path: str
+    group: str = ""  # its patient or specimen; in a model, concealed
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +59,7 @@ def as_image(picture: Picture) -> np.ndarray:
     return values / np.float32(255) if values.dtype == np.uint8 else values
 
 
-def write_images(store: Store, entries: Sequence[Entry]) -> ImageShard:
+def write_images(store: Store, entries: Sequence[Entry], working: bool = True) -> ImageShard:
     pictures = [entry.picture for entry in entries]
     shapes = np.array([picture.values.shape for picture in pictures])
     arrays = {
@@ -69,6 +72,8 @@ def write_images(store: Store, entries: Sequence[Entry]) -> ImageShard:
         "ids": np.array([entry.sample.id for entry in entries], np.int64),
         "labels": np.array([entry.sample.label for entry in entries], np.int32),
     }
+    if working:
+        arrays["digests"] = np.array([pixel_digest(as_image(picture)) for picture in pictures], np.int64)
     if any(picture.missing is not None for picture in pictures):
         masks = [np.zeros(0, np.uint8) if p.missing is None else np.packbits(p.missing) for p in pictures]
         arrays["missing"] = np.concatenate(masks)
@@ -77,6 +82,8 @@ def write_images(store: Store, entries: Sequence[Entry]) -> ImageShard:
         "paths": [entry.sample.path for entry in entries],
         "types": [p.values.dtype.name for p in pictures],
     }
+    if any(entry.sample.group for entry in entries):
+        notes["groups"] = [entry.sample.group for entry in entries]
     area = int(shapes[:, :2].prod(axis=1).sum())
     return ImageShard(pixels=write_segment(store, "images", arrays, notes), count=len(entries), area=area)
 
@@ -96,12 +103,17 @@ def read_masks(segment: Segment, rows: Sequence[int] | np.ndarray) -> Iterator[n
         )
 
 
+def _groups_in(segment: Segment) -> list[str]:
+    return segment.notes.get("groups") or [""] * len(segment.notes["paths"])
+
+
 def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | None = None) -> Iterator[Entry]:
     """All images of a segment, or those in the given rows."""
     segment = opened(store, pixels)
     names = ("offsets", "shapes", "ranges", "windowed", "sizes", "ids", "labels")
     offsets, shapes, ranges, windowed, sizes, ids, labels = (segment[name].tolist() for name in names)
     rows = range(len(ids)) if rows is None else rows
+    groups = _groups_in(segment)
     spans = [(offsets[row], offsets[row + 1]) for row in rows]
     if 64 * len(rows) > len(ids) and 4 * len(rows) * segment.arrays["pixels"]["page"] > offsets[-1]:
         whole = segment["pixels"]
@@ -112,7 +124,11 @@ def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | No
         values = part.reshape(shapes[row]).astype(segment.notes["types"][row], copy=False)
         low, high = ranges[row]
         picture = Picture(values, (low, high) if low == low else None, windowed[row], missing)
-        yield Entry(Sample(ids[row], labels[row], segment.notes["paths"][row]), tuple(sizes[row]), picture)
+        yield Entry(
+            Sample(ids[row], labels[row], segment.notes["paths"][row], groups[row]),
+            tuple(sizes[row]),
+            picture,
+        )
 
 
 def _side_by_side(read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
@@ -153,6 +169,7 @@ class Collection:
 
     def without(self, ids: np.ndarray) -> "Collection":
         rest, kept = copy.copy(self), ~np.isin(self.ids, ids)
+        vars(rest).pop("groups", None)
         rest.removed = np.union1d(self.removed, ids)
         rest.key = digest("remove", self.key, rest.removed.tolist())
         rest.ids, rest.labels, rest._shard, rest._row = (
@@ -160,12 +177,34 @@ class Collection:
         )
         return rest
 
-    def paths(self) -> list[str]:
-        def of_shard(place: tuple[Ref, np.ndarray]) -> list[str]:
-            paths = Segment(self.store, place[0]).notes["paths"]
-            return [paths[row] for row in place[1].tolist()]
+    def _column(self, read: Callable[[Segment, Ref], Sequence[T]]) -> list[T]:
+        def of_shard(place: tuple[Ref, np.ndarray]) -> list[T]:
+            values = read(Segment(self.store, place[0]), place[0])
+            return [values[row] for row in place[1].tolist()]
 
-        return [path for some in _side_by_side(of_shard, self.locate(np.arange(len(self)))) for path in some]
+        return [
+            value for some in _side_by_side(of_shard, self.locate(np.arange(len(self)))) for value in some
+        ]
+
+    def paths(self) -> list[str]:
+        return self._column(lambda segment, _: segment.notes["paths"])
+
+    def group_names(self) -> list[str]:
+        return self._column(lambda segment, _: _groups_in(segment))
+
+    def digests(self) -> np.ndarray:
+        """Of working images."""
+
+        def read(segment: Segment, ref: Ref) -> list[int]:
+            if "digests" in segment.arrays:
+                return segment["digests"].tolist()
+            return [pixel_digest(as_image(entry.picture)) for entry in read_images(self.store, ref)]
+
+        return np.array(self._column(read), np.int64)
+
+    @cached_property
+    def groups(self) -> Groups:
+        return Groups.of(self.group_names(), self.digests())
 
     def locate(self, positions: np.ndarray) -> list[tuple[Ref, np.ndarray]]:
         """The segments and rows of the images at these positions in the table, in that order."""

@@ -1,6 +1,6 @@
 """Decoding a source on the workers into image shards: as they are, or at a recipe's working size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpatch import images
+from dpatch.data.groups import concealed
 from dpatch.data.image_shards import Collection, Entry, Sample, compact_picture, write_images
 from dpatch.data.sources import Part, Source, check_count
 from dpatch.data.survey import Survey, extents_of, joined
@@ -41,13 +42,6 @@ class Preparation:
             picture, self.bounds(picture), shape, self.settings.keeps_colour, self.clip
         )
 
-    def each(self, part: Part) -> Iterator[np.ndarray | UnreadableImage]:
-        for picture in part.pictures(self.settings.frames):
-            try:
-                yield picture if isinstance(picture, UnreadableImage) else self(picture)
-            except UnreadableImage as error:
-                yield UnreadableImage(str(error))
-
 
 class Ingested(NamedTuple):
     collection: Collection
@@ -75,16 +69,24 @@ class _Samples(NamedTuple):
     ids: np.ndarray
     labels: np.ndarray
     paths: list[str]
+    groups: list[str] | None  # None if the files may name them
+    key: str  # conceals them
 
-    def each(self) -> Iterator[Sample]:
-        return map(Sample, self.ids.tolist(), self.labels.tolist(), self.paths)
+    def sample(self, row: int, picture: Picture) -> Sample:
+        group = picture.patient if self.groups is None else self.groups[row]
+        return Sample(
+            int(self.ids[row]),
+            int(self.labels[row]),
+            self.paths[row],
+            concealed(group, self.key) if self.key else group,
+        )
 
 
 def _decode(
     store: Store, part: Part, samples: _Samples, prepare: Preparation, working: bool
 ) -> dict[str, Any]:
     shards, failures, entries, extents, size = [], [], [], [], 0
-    for sample, picture in zip(samples.each(), part.pictures(prepare.settings.frames), strict=True):
+    for row, picture in enumerate(part.pictures(prepare.settings.frames)):
         try:
             if isinstance(picture, UnreadableImage):
                 raise picture
@@ -95,15 +97,17 @@ def _decode(
             elif prepare.settings.value_range:
                 kept = replace(picture, range=prepare.bounds(picture))
         except UnreadableImage as error:
-            failures.append((sample.path, str(error)))
+            failures.append((samples.paths[row], str(error)))
             continue
-        entries.append(Entry(sample, (picture.values.shape[0], picture.values.shape[1]), kept))
+        entries.append(
+            Entry(samples.sample(row, picture), (picture.values.shape[0], picture.values.shape[1]), kept)
+        )
         size += kept.values.nbytes
         if size > _SEGMENT_BYTES:
-            shards.append(write_images(store, entries))
+            shards.append(write_images(store, entries, working))
             entries, size = [], 0
     if entries:
-        shards.append(write_images(store, entries))
+        shards.append(write_images(store, entries, working))
     return {"shards": shards, "failures": failures, "extents": joined(extents)}
 
 
@@ -119,8 +123,12 @@ def ingest_images(
     fixed: Ranges | None = None,
     working: bool = True,
     clip: bool = True,
+    group_key: str = "",
 ) -> Ingested:
-    """Store the source's images, or its `rows`. They fix the range of each kind that is not `fixed` yet."""
+    """Store the source's images, or its `rows`. They fix the range of each kind that is not `fixed` yet.
+
+    A `group_key` conceals the names of their groups.
+    """
     rows = np.arange(len(source)) if rows is None else rows
     check_count(first_id + len(source))
     job.runner.reach(source.places())
@@ -138,11 +146,18 @@ def ingest_images(
             ranges,
             clip,
             working,
+            group_key,
         )
         tasks, prepare = [], Preparation(settings, ranges, clip)
         for start in range(0, len(rows), step):
             some = rows[start : start + step]
-            samples = _Samples(first_id + some, labels[some], [source.paths[row] for row in some.tolist()])
+            samples = _Samples(
+                first_id + some,
+                labels[some],
+                [source.paths[row] for row in some.tolist()],
+                source.groups and [source.groups[row] for row in some.tolist()],
+                group_key,
+            )
             tasks.append(partial(_decode, job.store, source.part(some), samples, prepare, working))
         return key, job.journal.map("decode-images", key, tasks)
 

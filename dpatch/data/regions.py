@@ -10,7 +10,6 @@ import numpy as np
 from dpatch import images
 from dpatch.data.image_shards import Collection, Entry, as_image, read_images
 from dpatch.data.ingest import Preparation
-from dpatch.data.labelled import is_labelled
 from dpatch.data.sources import Source, open_source
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.features.boxes import in_pixels
@@ -23,16 +22,27 @@ WHOLE = np.array([0.0, 0.0, 1.0, 1.0])
 # The longer side of a picture that goes into a result.
 _SHOWN_SIDE = 512
 
+# Images that are explained or searched for at once.
+MOST_SHOWN = 500
 
-def one_image(given: Any) -> Source:
-    """`given` is the path of one image, or its pixels."""
-    source = open_source(
-        given
-        if isinstance(given, str | os.PathLike)
-        else [given if is_labelled(given) else np.asarray(given)]
-    )
-    if len(source) > 1:
-        raise InputError(f"{given} holds {len(source):,} images; give one of them")
+
+def shown_images(given: Any) -> tuple[Source, bool]:
+    """`given` is one image, as a path or as pixels, or several. Also returns whether it was several."""
+    if isinstance(given, str | os.PathLike):
+        source = open_source(given)
+        several = source.paths != [source.root]
+    else:
+        items = given if isinstance(given, list | tuple) else ()
+        several = bool(items) and all(
+            isinstance(item, str | os.PathLike) or getattr(item, "ndim", 0) > 1 for item in items
+        )
+        source = open_source(given if several else [np.asarray(given)])
+    return checked_count(source), several
+
+
+def checked_count(source: Source) -> Source:
+    if len(source) > MOST_SHOWN:
+        raise InputError(f"{len(source):,} images are too many to look at; give at most {MOST_SHOWN:,}")
     return source
 
 

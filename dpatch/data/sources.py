@@ -285,9 +285,16 @@ def _from_store(store: Store) -> Source:
     if not (stored := read_images_manifest(store)):
         raise InputError(f"{store} holds no images; give a folder, a CSV file or an ingested store")
     collection = stored.collection(store)
-    paths, labels = collection.paths(), stored.labels_of(collection)
+    paths, labels, groups = collection.paths(), stored.labels_of(collection), collection.group_names()
     return _StoreSource(
-        paths, labels, store.url, collection, options=stored.options, failures=stored.failures
+        paths,
+        labels,
+        store.url,
+        collection,
+        options=stored.options,
+        failures=stored.failures,
+        groups=groups if any(groups) else None,
+        group_origin="the store" * any(groups),
     )
 
 

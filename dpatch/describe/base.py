@@ -95,6 +95,10 @@ class Descriptor:
         rows = self.vectors(image, points)[:, None]
         return PatchSet(rows, boxes, centres, np.array([len(points)]), np.array([id]))
 
+    def in_training(self) -> Self:
+        """For a job that may describe an image many times. Whatever is dear may be kept in the store's `work`."""
+        return self
+
     def with_settings(self, **changes: Any) -> Self:
         """For changes that what it has learned does not depend on."""
         return replace(self, settings=replace(self.settings, **changes))

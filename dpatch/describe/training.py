@@ -131,6 +131,12 @@ class TrainingPatches:
     descriptor: Descriptor
     images: Collection
     classes: int  # class numbers, of which some may have no image
+    pool: "TrainingPatches | None" = None  # of the same shards, with the images that are `removed` here
+
+    @property
+    def shared(self) -> "TrainingPatches":
+        """What the stages that see no labels run on."""
+        return self.pool or self
 
     @property
     def settings(self) -> Settings:
@@ -142,7 +148,7 @@ class TrainingPatches:
 
     @cached_property
     def folds(self) -> Folds:
-        return Folds.of(self.images, self.classes, self.settings.seed)
+        return Folds.for_choosing(self.images, self.classes, self.settings.seed)
 
     @cached_property
     def key(self) -> str:
@@ -168,7 +174,7 @@ class TrainingPatches:
 
     @property
     def per_image(self) -> float:
-        return self.total / len(self.images) / COPIES[self.settings.augment]
+        return self.shared.total / len(self.shared.images) / COPIES[self.settings.augment]
 
     def learned(self) -> "TrainingPatches":
         """The same, once the descriptor has learned from them."""

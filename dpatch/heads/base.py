@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from dpatch.ann.index import Index, Request
+from dpatch.data.batches import Change
 from dpatch.data.folds import Folds
 from dpatch.describe.base import Descriptor, Need, Nothing, PatchSet
 from dpatch.describe.training import TrainingPatches
@@ -24,7 +25,8 @@ class Evidence:
     patches: PatchSet
     shares: Callable[[], np.ndarray] | None  # (patches, classes); None if only whole images are compared
     bias: np.ndarray | float = 0.0  # (classes,)
-    # (samples, classes), where adding the shares up is quicker than listing them, or there are none.
+    # The scores (samples, classes), if the head has a quicker way to them than listing the shares. What the
+    # shares leave of them is then the bias.
     sums: np.ndarray | None = None
     matches: Neighbours | None = None  # the training patches behind each patch's shares
     # Of the first sample, (n, 3): distance, class and id of the training images most like it, nearest first.
@@ -33,7 +35,7 @@ class Evidence:
     def scores(self) -> np.ndarray:
         """(samples, classes)."""
         if self.sums is not None:
-            return self.sums + self.bias
+            return self.sums
         assert self.shares is not None
         return sample_sums(self.shares(), self.patches.counts) + self.bias
 
@@ -97,8 +99,18 @@ class Head:
         """A head that scores each image of `training.folds` as if it had never seen that image's fold."""
         folds, images = training.folds, training.images
         rests = (images.without(folds.ids[folds.numbers == number]) for number in range(folds.count))
-        heads = [cls.fit(replace(training, images=rest)) for rest in rests]
+        heads = [cls.fit(replace(training, images=rest, pool=training.shared)) for rest in rests]
         return _ByFold(training.job.store, training.settings, training.classes, (folds, heads))
+
+    def kept_scores(
+        self, training: TrainingPatches, positions: np.ndarray, change: Change
+    ) -> np.ndarray | None:
+        """The scores of these training images, if it has a quicker way to them than describing each anew."""
+        return None
+
+    def apart(self, folds: Folds) -> Self:
+        """A head that `votes`, with no patch of these images matching its own fold."""
+        raise NotImplementedError
 
     @property
     def lookup(self) -> tuple[Index, Request] | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dpatch.ann.lookup import look_up
 from dpatch.data.batches import Batch, Batches, Change, TrainingImages, cut
+from dpatch.data.groups import pixel_digest
 from dpatch.describe.base import Descriptor, PatchSet
 from dpatch.describe.training import TrainingPatches
 from dpatch.errors import UnreadableImage
@@ -36,6 +37,8 @@ class Scored(NamedTuple):
 
     scores: list[np.ndarray]  # of each member: (images, class numbers)
     errors: list[str]
+    digests: list[int]  # of their pixels
+    groups: list[str]  # as their files name them
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,11 @@ class _Scoring:
     def load(self, batch: Batch) -> tuple[list[Queries], Any]:
         members, summary = self.members, self.summary
         sets: list[list[PatchSet]] = [[] for _ in members]
-        errors = []
-        for image, id in batch.images():
-            errors.append(str(image) if isinstance(image, UnreadableImage) else "")
+        about = Scored([], [], [], [])
+        for image, id, group in batch.images():
+            about.digests.append(0 if isinstance(image, UnreadableImage) else pixel_digest(image))
+            about.groups.append(group)
+            about.errors.append(str(image) if isinstance(image, UnreadableImage) else "")
             for member, described in zip(members, sets, strict=True):
                 if isinstance(image, UnreadableImage):
                     described.append(member.descriptor.blank(id))
@@ -62,17 +67,17 @@ class _Scoring:
             if member.head.lookup:
                 queries.append(patches.queries())
             states.append(patches.outline() if member.head.lookup else summary(member.head.evidence(patches)))
-        return queries, (states, errors)
+        return queries, (states, about)
 
     def finish(self, found: list[Neighbours], context: Any) -> Scored:
-        members, summary, (states, errors), matches = self.members, self.summary, context, iter(found)
+        members, summary, (states, about), matches = self.members, self.summary, context, iter(found)
         scores = [
             summary(member.head.evidence(state._replace(matches=next(matches))))
             if member.head.lookup
             else state
             for member, state in zip(members, states, strict=True)
         ]
-        return Scored(scores, errors)
+        return about._replace(scores=scores)
 
 
 def score(
@@ -94,6 +99,8 @@ def held_out_scores(
     summary: Summary = Evidence.scores,
 ) -> np.ndarray:
     """Of the training images at these positions, by a head from `Head.held_out`."""
+    if (kept := head.kept_scores(training, positions, change)) is not None:
+        return kept
     member, images = Member(training.descriptor, head, training.per_image), training.images
     scored = score(training.job, [member], TrainingImages(images, positions, change), summary)
     return np.concatenate([some.scores[0] for some in scored])

@@ -37,9 +37,16 @@ def _space(descriptor: Descriptor) -> build.Space:
     return build.Space(descriptor.dimensions, descriptor.tangents, IMAGE_SHIFT)
 
 
+def _groups(training: TrainingPatches) -> tuple[np.ndarray, np.ndarray]:
+    groups = Folds.of_groups(training.images)
+    return groups.ids, groups.numbers
+
+
 def _tier(training: TrainingPatches) -> Tier:
     space = _space(training.descriptor)
-    return build.build_tier(training.job, training.key, training.parts, space, training.settings)
+    return build.build_tier(
+        training.job, training.key, training.parts, space, training.settings, apart=_groups(training)
+    )
 
 
 @dataclass(frozen=True)
@@ -57,18 +64,22 @@ class Voting(Head):
 
     @classmethod
     def fit(cls, training: TrainingPatches) -> Self:
-        settings, tier = training.settings, _tier(training)
+        settings, tier = training.settings, _tier(training.shared)
         width = 0.0 if settings.rule == "vote" else settings.kernel_width
-        head = cls.of(training, Voting.State(tiers=[tier], variance=tier.variance, kernel_width=0.0))
+        state = Voting.State(tiers=[tier], variance=tier.variance, kernel_width=0.0)
+        head = cls.of(training, state, tombstones=training.images.removed)
         if width is None:
             key = digest(training.key, settings.of_stages(*cls.stages), training.folds.key)
-            choose = partial(replace(head, folds=training.folds)._choose_width, training)
+            choose = partial(head.apart(training.folds)._choose_width, training)
             width = training.job.journal.once("choose-kernel-width", key, choose)
         return replace(head, state=head.state.but(kernel_width=width))
 
     @classmethod
     def held_out(cls, training: TrainingPatches) -> Self:
-        return replace(cls.fit(training), folds=training.folds)
+        return cls.fit(training).apart(training.folds)
+
+    def apart(self, folds: Folds) -> Self:
+        return replace(self, folds=folds)
 
     def _choose_width(self, training: TrainingPatches) -> float:
         positions = self.folds.sample(max(_TUNING_PATCHES / training.per_image, _TUNING_IMAGES))
@@ -76,7 +87,11 @@ class Voting(Head):
             return KERNEL_WIDTHS[0]
         scores = held_out_scores(training, self, positions, summary=self._at_every_width)
         labels = training.images.labels[positions]
-        return KERNEL_WIDTHS[first_as_good([HeldOut(one, labels, "equal") for one in scores.swapaxes(0, 1)])]
+        return KERNEL_WIDTHS[
+            first_as_good(
+                [HeldOut(one, labels, "equal", training.class_sizes) for one in scores.swapaxes(0, 1)]
+            )
+        ]
 
     def _at_every_width(self, evidence: Evidence) -> np.ndarray:
         heads = (replace(self, state=self.state.but(kernel_width=width)) for width in KERNEL_WIDTHS)
@@ -116,7 +131,7 @@ class Voting(Head):
         if len(gone) // step == len(self.tombstones) // step:
             return self
         tiers = [
-            build.tuned(rest.job, Index(self.store, [tier], gone), rest.parts, self.settings)
+            build.tuned(rest.job, Index(self.store, [tier], gone, *_groups(rest)), rest.parts, self.settings)
             if tier.router
             else tier
             for tier in self.state.tiers

@@ -6,7 +6,6 @@ from typing import Any
 
 from dpatch.data.batches import Change
 from dpatch.data.folds import even_sample
-from dpatch.data.ingest import ingest_images
 from dpatch.errors import InputError
 from dpatch.features.planes import COPIES
 from dpatch.heads import head_type
@@ -18,8 +17,8 @@ from dpatch.runtime.job import Job
 from dpatch.settings import STAGE, Settings
 from dpatch.store.records import Record
 
-# Recipes are compared on about this many patches, and on no more than this many images.
-_SAMPLE_PATCHES, _SAMPLE_IMAGES = 3_000_000, 3000
+# Recipes are compared on about so many patches, and at most so many images, unless a class then has too few.
+_SAMPLE_PATCHES, _SAMPLE_IMAGES, _SAMPLE_PER_CLASS = 3_000_000, 3000, 20
 
 # `auto` adds neither voting nor copies of its own accord past these numbers of training patches.
 _MOST_VOTING_PATCHES, _MOST_HISTOGRAM_PATCHES = 4_000_000, 20_000_000
@@ -71,28 +70,23 @@ class _Judge:
         return self._known[candidate.name, change]
 
     def mixture(self, shares: list[tuple[_Candidate, float]], change: Change) -> HeldOut:
-        gains = [share * self.scored(candidate).best_gain() for candidate, share in shares]
+        gains = [share * self.scored(candidate).calibration.gain for candidate, share in shares]
         return mixed([self.scored(candidate, change) for candidate, _ in shares], gains)
 
     def loss(self, shares: list[tuple[_Candidate, float]]) -> float:
-        clean, weight = self.mixture(shares, 0).calibrated_loss(), self.disturbed_share
+        clean, weight = self.mixture(shares, 0).loss(), self.disturbed_share
         if not weight:
             return clean
-        return (1 - weight) * clean + weight * self.mixture(shares, "disturbed").calibrated_loss()
+        return (1 - weight) * clean + weight * self.mixture(shares, "disturbed").loss()
 
     def verdict(self, name: str, shares: list[tuple[_Candidate, float]]) -> str:
-        errors = f"{self.mixture(shares, 0).error():.1%} error"
-        if self.disturbed_share:
-            errors += f", {self.mixture(shares, 'disturbed').error():.1%} when relit and partly covered"
-        return f"  {name}: {errors}; loss {self.loss(shares):.3f}"
+        return f"  {name}: loss {self.loss(shares):.3f}"
 
     def copies(self, candidate: _Candidate) -> tuple[str, str]:
         """Copies help in training if a model that never saw any already gains from scoring them too."""
 
         def loss(*changes: int) -> float:
-            return mixed(
-                [self.scored(candidate, change) for change in changes], [1] * len(changes)
-            ).calibrated_loss()
+            return mixed([self.scored(candidate, change) for change in changes], [1] * len(changes)).loss()
 
         alone, mirrored = loss(0), loss(0, 1)
         if mirrored > _WORTH_IT * alone:
@@ -140,18 +134,17 @@ def _candidates(job: Job, training: Training) -> list[_Candidate]:
     }
     if not usable:
         return []
-    size = int(max(min(_SAMPLE_PATCHES / max(per_image.values()), _SAMPLE_IMAGES), 4 * classes))
-    if count <= 1.25 * size:
-        images = training.ingest(job, training.first).collection  # The final fit shares these stages.
-    else:
-        rows = even_sample(training.labels, size, training.first.seed)
-        images = ingest_images(
-            job, training.source, training.labels, training.seen, training.first, rows=rows
-        ).collection
+    size = int(
+        max(min(_SAMPLE_PATCHES / max(per_image.values()), _SAMPLE_IMAGES), _SAMPLE_PER_CLASS * classes)
+    )
+    # With all images, the final fit shares these stages.
+    rows = None if count <= 1.25 * size else even_sample(training.labels, size, training.first.seed)
+    pool = training.ingest(job, training.first, rows).collection
+    images = training.kept(pool)
     candidates = []
     for name, settings in usable.items():
         # A graph would change little here, and cost much.
-        trainee = Trainee(job, images, classes, replace(settings, index="scan"))
+        trainee = Trainee(job, images, classes, replace(settings, index="scan"), pool)
         if not trainee.patches.folds.count:
             return []
         candidates.append(_Candidate(name, settings, trainee, count * per_image[name]))
@@ -171,7 +164,10 @@ def _choose(job: Job, training: Training) -> _Choice:
         name = next(iter(training.recipes))
         return _Choice(training.first.stored(), [f"auto chose {name}, having nothing to compare."])
     judge = _Judge(candidates)
-    reasons = [f"auto compared recipes on {len(judge.positions):,} held-out training images:"]
+    reasons = [
+        f"auto compared recipes on {len(judge.positions):,} held-out training images. "
+        "A loss ranks them, and foretells no error:"
+    ]
     reasons += [judge.verdict(candidate.name, [(candidate, 1)]) for candidate in candidates]
     best = min(([(candidate, 1.0)] for candidate in candidates), key=judge.loss)
     chosen = best[0][0].name
@@ -195,13 +191,16 @@ def _choose(job: Job, training: Training) -> _Choice:
     return _Choice(settings.stored(), reasons)
 
 
-def choose(job: Job, training: Training) -> tuple[Settings, list[str]]:
+def choose(job: Job, training: Training, quiet: bool = False) -> tuple[Settings, list[str]]:
     """The best recipe for the training images, and the reasons as lines of text."""
     if not training.has_choice:
         return training.first, []
-    job.runner.note(f"If auto picks {next(iter(training.recipes))}. {training.plan().describe(job.runner)}")
+    if not quiet:
+        job.runner.note(
+            f"If auto picks {next(iter(training.recipes))}. {training.plan().describe(job.runner)}"
+        )
     chosen = job.journal.once("choose-recipe", training.key, lambda: _choose(job, training), into=_Choice)
-    for line in chosen.reasons:
+    for line in [] if quiet else chosen.reasons:
         job.runner.note(line)
     run = {name: value for name, value in training.options.items() if STAGE[name] == "run"}
     return Settings.of(chosen.settings | run), chosen.reasons

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from dpatch.data.batches import Change
+from dpatch.data.folds import even_sample
 from dpatch.data.image_shards import Collection
 from dpatch.describe import descriptor_type
 from dpatch.describe.training import TrainingPatches
@@ -18,59 +20,89 @@ from dpatch.runtime.job import Job
 from dpatch.settings import Settings
 from dpatch.store.files import digest
 
-_LEAST_IMAGES = 200
+# However dear it is, so many images are scored, and so many for each class.
+_LEAST_IMAGES, _LEAST_PER_CLASS = 200, 8
 
 
 class Trainee:
     """One recipe on its way to a member. The journal lets its uses share their stages."""
 
-    def __init__(self, job: Job, images: Collection, classes: int, settings: Settings) -> None:
-        descriptor = descriptor_type(settings)(job.store, settings)
-        self.patches = TrainingPatches(job, descriptor, images, classes).learned()
+    def __init__(
+        self, job: Job, images: Collection, classes: int, settings: Settings, pool: Collection | None = None
+    ) -> None:
+        """The stages that see no labels run on the `pool`, which holds the images and others."""
+        descriptor = descriptor_type(settings)(job.store, settings).in_training()
+        shared = TrainingPatches(job, descriptor, pool or images, classes).learned()
+        self.patches = shared if pool in (None, images) else replace(shared, images=images, pool=shared)
         self._type = head_type(settings.rule)
 
     @property
     def budget(self) -> float:
         """How many held-out images it can afford to score."""
-        return max(self._type.calibration_patches / self.patches.per_image, _LEAST_IMAGES)
+        least = max(_LEAST_IMAGES, _LEAST_PER_CLASS * self.patches.classes)
+        return max(self._type.calibration_patches / self.patches.per_image, least)
 
     @cached_property
     def _held_out_head(self) -> Head:
         return self._type.held_out(self.patches)
 
+    @cached_property
+    def head(self) -> Head:
+        return self._type.fit(self.patches)
+
+    def _judged(self, scores: np.ndarray, positions: np.ndarray) -> HeldOut:
+        patches = self.patches
+        return HeldOut(scores, patches.images.labels[positions], patches.settings.priors, patches.class_sizes)
+
     def held_out(self, positions: np.ndarray, change: Change = 0) -> HeldOut:
-        scores = held_out_scores(self.patches, self._held_out_head, positions, change)
-        return HeldOut(scores, self.patches.images.labels[positions], self.patches.settings.priors)
+        return self._judged(held_out_scores(self.patches, self._held_out_head, positions, change), positions)
+
+    def calibrating(self, positions: np.ndarray, unfolded: np.ndarray) -> HeldOut:
+        """With the scores of some images that cannot be held out, by the head that has seen them."""
+        scores = [self.held_out(positions).scores] if len(positions) else []
+        scores += [held_out_scores(self.patches, self.head, unfolded)] if len(unfolded) else []
+        return self._judged(np.concatenate(scores), np.r_[positions, unfolded])
 
     def member(self) -> Member:
-        return Member(self.patches.descriptor, self._type.fit(self.patches), self.patches.per_image)
+        return Member(self.patches.descriptor, self.head, self.patches.per_image)
 
 
 def mixed(scored: Sequence[HeldOut], weights: Sequence[float]) -> HeldOut:
     total = np.sum([weight * one.scores for one, weight in zip(scored, weights, strict=True)], axis=0)
-    return scored[0]._replace(scores=total)
+    return replace(scored[0], scores=total)
 
 
-def _gains(trainees: Sequence[Trainee], positions: np.ndarray, shares: list[float]) -> list[float]:
-    """Each member is calibrated alone, then they are mixed in their shares, and the mixture is calibrated."""
-    if not len(positions):
-        return shares
-    priors = trainees[0].patches.settings.priors
-    scored = [trainee.held_out(positions)._replace(priors=priors) for trainee in trainees]
-    alone = [share * one.best_gain() for one, share in zip(scored, shares, strict=True)]
-    overall = mixed(scored, alone).best_gain()
-    return [gain * overall for gain in alone]
+def _calibrate(trainees: Sequence[Trainee], shares: list[float]) -> tuple[list[float], list[float]]:
+    """Each member is calibrated alone, then they are mixed in their shares, and the mixture is calibrated.
+
+    A class that cannot be held out is there with one image, which keeps the probabilities modest.
+    """
+    patches = trainees[0].patches
+    positions = patches.folds.sample(min(trainee.budget for trainee in trainees))
+    labels = patches.images.labels
+    others = np.flatnonzero(~np.isin(labels, labels[positions]))
+    unfolded = (
+        others[even_sample(labels[others], len(np.unique(labels[others])), 0)] if len(others) else others
+    )
+    scored = [trainee.calibrating(positions, unfolded) for trainee in trainees]
+    alone = [share * one.calibration.gain for one, share in zip(scored, shares, strict=True)]
+    overall, offsets = mixed(scored, alone).calibration
+    return [gain * overall for gain in alone], offsets.tolist() if offsets.any() else []
 
 
-def train_members(job: Job, images: Collection, classes: int, settings: Settings) -> list[Member]:
-    trainees = [Trainee(job, images, classes, recipe) for recipe in settings.members()]
+class Trained(NamedTuple):
+    members: list[Member]
+    offsets: list[float]  # of the classes' scores, if there are any
+
+
+def train_members(
+    job: Job, images: Collection, classes: int, settings: Settings, pool: Collection
+) -> Trained:
+    trainees = [Trainee(job, images, classes, recipe, pool) for recipe in settings.members()]
     members = [trainee.member() for trainee in trainees]
     if not (settings.partner or settings.calibrate):
-        return members
-    folds = trainees[0].patches.folds
-    if not (settings.partner or folds.count):
-        return members
+        return Trained(members, [])
     shares = [1 - settings.partner_share, settings.partner_share] if settings.partner else [1.0]
-    work = partial(_gains, trainees, folds.sample(min(trainee.budget for trainee in trainees)), shares)
-    gains = job.journal.once("calibrate-scores", digest(images.key, settings.stored(), folds.key), work)
-    return [replace(member, gain=gain) for member, gain in zip(members, gains, strict=True)]
+    key = digest(images.key, settings.stored(), trainees[0].patches.folds.key)
+    gains, offsets = job.journal.once("calibrate-scores", key, partial(_calibrate, trainees, shares))
+    return Trained([replace(member, gain=gain) for member, gain in zip(members, gains, strict=True)], offsets)

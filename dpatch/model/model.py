@@ -44,6 +44,8 @@ class ModelManifest(ImageManifest, frozen=True, kw_only=True):
     next_id: int
     members: list[MemberRecord] = []
     search: MemberRecord | None = None  # serves search and audit, if no member does
+    offsets: list[float] = []  # added to the first classes' scores
+    group_key: str = ""  # conceals the names of groups
     choice: list[str] = []  # the reasons of the preset `auto`
     clips: bool = True  # whether its images' values end at their range
     retired: list[Ref] = []  # segments of earlier generations, kept for their readers
@@ -139,10 +141,19 @@ class Model:
         self.require_images()
         return self.manifest.collection(self.store)
 
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """Of the `classes`."""
+        return np.pad(self.manifest.offsets, (0, len(self.manifest.classes)))[self.columns]
+
+    @property
+    def group_key(self) -> str:
+        return self.manifest.group_key or self.manifest.key
+
     def combined(self, scores: Sequence[np.ndarray]) -> np.ndarray:
         """The model's score (images, `classes`), from each member's for all class numbers."""
         weighted = [member.weight * one for member, one in zip(self.members, scores, strict=True)]
-        return np.sum(weighted, axis=0).take(self.columns, axis=1)
+        return np.sum(weighted, axis=0).take(self.columns, axis=1) + self.offsets
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """From the `combined` scores, which may be posteriors already."""

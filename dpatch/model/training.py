@@ -1,13 +1,14 @@
 """A fit that is checked and planned, and its way to a model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 import dpatch
+from dpatch.data.image_shards import Collection
 from dpatch.data.ingest import Ingested, class_numbers, ingest_images, refuse_losses
 from dpatch.data.sources import Source
 from dpatch.data.survey import Survey, survey
@@ -21,6 +22,16 @@ from dpatch.model.presets import recipes_of
 from dpatch.runtime.job import Job
 from dpatch.settings import Settings, checked
 from dpatch.store.files import digest
+
+_MOST_NAMED = 50
+
+
+def _counted(classes: list[Any], sizes: list[int]) -> str:
+    named = [f"{label} ({size:,})" for label, size in zip(classes[:_MOST_NAMED], sizes, strict=False)]
+    rest = sizes[_MOST_NAMED:]
+    return ", ".join(named) + (
+        f" and {len(rest):,} more ({min(rest):,} to {max(rest):,} each)" if rest else ""
+    )
 
 
 def check_recipe(settings: Settings) -> None:
@@ -37,6 +48,11 @@ def recipe_key(settings: Settings) -> list[Any]:
     return [settings.seed, members, settings.partner_share if settings.partner else settings.calibrate]
 
 
+def group_key_of(source: Source) -> str:
+    """Nobody can know it who has not got the model or all its images."""
+    return digest("groups", source.key)
+
+
 def first_manifest(
     key: str, source: Source, classes: Sequence[Any], found: Ingested, settings: Settings
 ) -> ModelManifest:
@@ -49,6 +65,8 @@ def first_manifest(
         class_sizes=found.collection.class_sizes(len(classes)).tolist(),
         ranges=found.ranges,
         images=found.collection.shards,
+        removed=found.collection.removed.tolist(),
+        group_key=group_key_of(source),
         next_id=len(source),
         failures=[*source.failures, *found.failures],
     )
@@ -62,6 +80,9 @@ class Training:
     classes: list[Any]
     labels: np.ndarray
     recipes: dict[str, Settings]  # by name; `auto` chooses if there are several
+    left_out: np.ndarray = field(
+        default_factory=lambda: np.zeros(0, np.int64)
+    )  # rows whose labels it may not see
 
     @staticmethod
     def of(source: Source, options: Mapping[str, Any]) -> "Training":
@@ -79,7 +100,8 @@ class Training:
 
     @cached_property
     def key(self) -> str:
-        return digest("fit", self.source.key, list(map(recipe_key, self.recipes.values())), self.has_choice)
+        recipes = list(map(recipe_key, self.recipes.values()))
+        return digest("fit", self.source.key, recipes, self.has_choice, *self.left_out.tolist())
 
     @property
     def first(self) -> Settings:
@@ -93,14 +115,29 @@ class Training:
         """Of the given recipe, or else of the first."""
         return plan(self.seen, len(self.classes), settings or self.first)
 
-    def ingest(self, job: Job, settings: Settings) -> Ingested:
-        found = ingest_images(job, self.source, self.labels, self.seen, settings)
-        refuse_losses(found, self.source, self.classes, self.labels)
+    def announce(self, job: Job) -> None:
+        job.runner.note(f"Classes: {_counted(self.classes, np.bincount(self.labels).tolist())}")
+
+    def ingest(self, job: Job, settings: Settings, rows: np.ndarray | None = None) -> Ingested:
+        """All images, those that are `left_out` too; or some `rows`."""
+        key = group_key_of(self.source)
+        found = ingest_images(job, self.source, self.labels, self.seen, settings, rows=rows, group_key=key)
+        if rows is None:
+            refuse_losses(found, self.source, self.classes, self.labels)
+            if (groups := found.collection.groups).total < len(found.collection):
+                origin = (self.source.group_origin or "DICOM's PatientID") if groups.named else "equal images"
+                job.runner.note(f"Groups: {groups.total:,}, from {origin}. No fold parts a group.")
         return found
+
+    def kept(self, pool: Collection) -> Collection:
+        return pool.without(self.left_out) if len(self.left_out) else pool
 
     def train(self, job: Job, settings: Settings) -> Model:
         """A model whose segments are in the job's store, and that is not committed yet."""
         found = self.ingest(job, settings)
-        members = train_members(job, found.collection, len(self.classes), settings)
-        manifest = first_manifest(self.key, self.source, self.classes, found, settings)
-        return Model(job.store, manifest.but(members=list(map(MemberRecord.of, members))))
+        images = self.kept(found.collection)
+        members, offsets = train_members(job, images, len(self.classes), settings, found.collection)
+        manifest = first_manifest(
+            self.key, self.source, self.classes, found._replace(collection=images), settings
+        )
+        return Model(job.store, manifest.but(members=list(map(MemberRecord.of, members)), offsets=offsets))

@@ -1,5 +1,7 @@
 """Judging scores on held-out images, and scaling them into probabilities."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -7,55 +9,85 @@ import numpy as np
 from dpatch.rules.linear import class_weights
 from dpatch.rules.loglinear import log_softmax
 
+# Classes are of unequal size if the largest has this many times the images of the smallest.
+_UNEQUAL = 2.0
 
-class HeldOut(NamedTuple):
+
+class Calibration(NamedTuple):
+    """p(k) ∝ exp(gain · score + offset)."""
+
+    gain: float
+    offsets: np.ndarray  # (classes,)
+
+
+@dataclass(frozen=True)
+class HeldOut:
     """Scores of training images, each by a model that did not see it."""
 
     scores: np.ndarray  # (images, classes)
     labels: np.ndarray
     priors: str
+    sizes: np.ndarray | None = None  # the training images of each class
 
-    @property
+    @cached_property
     def shares(self) -> np.ndarray:
         """Each image's weight; they sum to 1."""
         sizes = np.bincount(self.labels, minlength=self.scores.shape[1])
         return class_weights(sizes, self.priors)[self.labels] / len(self.labels)
 
-    def error(self) -> float:
-        return float(self.shares @ (self.scores.argmax(axis=1) != self.labels))
+    @cached_property
+    def _rarity(self) -> np.ndarray:
+        """Minus the logarithm of each class's size, centred; zeros unless sizes differ and priors do not."""
+        if self.sizes is None or self.priors != "equal":
+            return np.zeros(self.scores.shape[1])
+        present = self.sizes > 0
+        logs = np.log(np.where(present, self.sizes, 1))
+        unequal = np.ptp(logs[present]) >= np.log(_UNEQUAL)
+        return (logs[present].mean() - logs) * present * unequal
 
-    def losses(self, gain: float = 1.0) -> np.ndarray:
-        """Each image's cross-entropy under softmax(gain · scores).
+    def losses(self, calibration: Calibration) -> np.ndarray:
+        """Each image's cross-entropy.
 
-        As in Platt scaling, the targets leave 1/(n + 2) to the other classes: n right answers do not
-        prove certainty, and the best gain stays finite.
+        As in Platt scaling, the targets leave 1/(n + 2) to the other classes: n right answers do not prove
+        certainty, and the best gain stays finite. Where a few images carry the weight of a class, n is
+        Kish's effective number.
         """
         count, classes = self.scores.shape
-        logs = log_softmax(gain * self.scores)
-        own = logs[np.arange(count), self.labels]
-        rival = np.sort(np.where(np.arange(classes) == self.labels[:, None], -np.inf, logs), axis=1)[:, -1]
-        return -own + (own - rival) / (count + 2)
+        logs = log_softmax(calibration.gain * self.scores + calibration.offsets)
+        right = logs[np.arange(count), self.labels]
+        rival = np.where(np.arange(classes) == self.labels[:, None], -np.inf, logs).max(axis=1)
+        return -right + (right - rival) / (1 / np.square(self.shares).sum() + 2)
 
-    def loss(self, gain: float = 1.0) -> float:
-        return float(self.shares @ self.losses(gain))
+    def loss(self, calibration: Calibration | None = None) -> float:
+        """By default under its best `calibration`."""
+        return float(self.shares @ self.losses(calibration or self.calibration))
 
-    def best_gain(self) -> float:
-        """The inverse temperature with the least loss."""
-        from scipy.optimize import minimize_scalar
+    @cached_property
+    def calibration(self) -> Calibration:
+        """That with the least loss. Every rule leans towards the classes that it has more images of, so the
+        offsets are a multiple of each class's rarity.
+        """
+        from scipy.optimize import minimize, minimize_scalar
 
         unit = 1 / max(float(self.scores.std(axis=1).mean()), 1e-12)
-        found = minimize_scalar(
-            lambda power: self.loss(unit * np.exp(power)), bounds=(-4, 6), method="bounded"
-        )
-        return float(unit * np.exp(found.x))
 
-    def calibrated_loss(self) -> float:
-        return self.loss(self.best_gain())
+        def of(power: float, lean: float = 0.0) -> Calibration:
+            return Calibration(float(unit * np.exp(power)), lean * np.exp(power) * self._rarity)
+
+        power = minimize_scalar(lambda power: self.loss(of(power)), bounds=(-4, 6), method="bounded").x
+        if not self._rarity.any():
+            return of(power)
+        start = np.array([max(power, -1), 0])
+        return of(*minimize(lambda point: self.loss(of(*point)), start, bounds=((-4, 6), (0, 20))).x)
+
+    def error(self) -> float:
+        gain, offsets = self.calibration
+        return float(self.shares @ ((gain * self.scores + offsets).argmax(axis=1) != self.labels))
 
 
 def first_as_good(candidates: list[HeldOut]) -> int:
-    """The first whose calibrated loss is within one standard error of the best."""
-    losses = [held.calibrated_loss() for held in candidates]
+    """The first whose loss is within one standard error of the best."""
+    losses = [one.loss() for one in candidates]
     best = candidates[int(np.argmin(losses))]
-    noise = float(np.linalg.norm(best.shares * (best.losses(best.best_gain()) - min(losses))))
+    noise = float(np.linalg.norm(best.shares * (best.losses(best.calibration) - min(losses))))
     return next(number for number, loss in enumerate(losses) if loss <= min(losses) + noise)

@@ -18,12 +18,9 @@ class LinearRule(NamedTuple):
     bias: np.ndarray  # α: (classes,)
     weights: np.ndarray  # λ: (bins, classes)
 
-    def sums(self, histograms: Histograms) -> np.ndarray:
-        # The sparse product adds in a fixed order, so an image scores the same in any batch.
-        return csr_array(histograms) @ self.weights
-
     def scores(self, histograms: Histograms) -> np.ndarray:
-        return self.sums(histograms) + self.bias
+        # The sparse product adds in a fixed order, so an image scores the same in any batch.
+        return csr_array(histograms) @ self.weights + self.bias
 
 
 class ClassSums(NamedTuple):

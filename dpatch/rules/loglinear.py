@@ -17,7 +17,7 @@ from dpatch.rules.linear import Histograms
 _SKETCH_RANK = 128
 
 
-class Batch(NamedTuple):
+class Examples(NamedTuple):
     histograms: Histograms
     labels: np.ndarray
     weights: np.ndarray  # of each image
@@ -43,7 +43,7 @@ def log_softmax(scores: np.ndarray) -> np.ndarray:
     return shifted - np.log(total).astype(scores.dtype)
 
 
-def expectations(batch: Batch, weights: np.ndarray) -> Expectations:
+def expectations(batch: Examples, weights: np.ndarray) -> Expectations:
     bins, models, classes = weights.shape
     flat = weights.reshape(bins, -1).astype(batch.histograms.dtype, copy=False)
     loss, doubt, residuals = 0.0, 0.0, np.zeros_like(flat)
@@ -70,7 +70,7 @@ def expectations(batch: Batch, weights: np.ndarray) -> Expectations:
     return Expectations(loss, residuals.reshape(weights.shape), doubt)
 
 
-class Survey(NamedTuple):
+class Curvature(NamedTuple):
     """What the solvers need to know of the histograms beforehand, with S = Σ h hᵀ."""
 
     weight: float  # of all images
@@ -79,15 +79,15 @@ class Survey(NamedTuple):
     sketch: np.ndarray  # S · `probe`: (bins, rank)
 
     @staticmethod
-    def of(batch: Batch) -> "Survey":
+    def of(batch: Examples) -> "Curvature":
         rows, weights = batch.histograms, batch.weights.astype(np.float32)
         sketch = rows.T @ (rows @ probe(rows.shape[1]) * weights[:, None])
         largest = float(rows.sum(axis=1).max(initial=0))
-        return Survey(float(weights.sum()), largest, (rows * rows).T @ weights.astype(np.float64), sketch)
+        return Curvature(float(weights.sum()), largest, (rows * rows).T @ weights.astype(np.float64), sketch)
 
-    def __add__(self, other: "Survey") -> "Survey":  # type: ignore[override]
+    def __add__(self, other: "Curvature") -> "Curvature":  # type: ignore[override]
         largest = max(self.largest_sum, other.largest_sum)
-        return Survey(
+        return Curvature(
             self.weight + other.weight, largest, self.diagonal + other.diagonal, self.sketch + other.sketch
         )
 
@@ -97,7 +97,7 @@ def probe(bins: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((bins, min(_SKETCH_RANK, bins)), np.float32)
 
 
-def observed(batch: Batch, models: int, classes: int) -> np.ndarray:
+def observed(batch: Examples, models: int, classes: int) -> np.ndarray:
     """N: (bins, models, classes)."""
     images, model = np.nonzero(batch.folds[:, None] != np.arange(models))
     places = (images, model * classes + batch.labels[images])

@@ -19,7 +19,7 @@ def vote_shares(posteriors: np.ndarray, labels: np.ndarray, counts: np.ndarray, 
 
 def mass_rates(weights: np.ndarray, histogram: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """(squares, clusters, classes): a bin's term λₖc h_c, for each unit of its mass `totals` (squares, clusters)."""
-    rates = weights * (histogram.astype(np.float64) / np.maximum(totals.ravel(), 1e-30))[:, None]
+    rates = weights * (histogram / np.where(totals > 0, totals, np.inf).ravel().astype(np.float64))[:, None]
     return rates.reshape(*totals.shape, -1)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dpatch.rules.loglinear import Expectations, Survey, probe
+from dpatch.rules.loglinear import Curvature, Expectations, probe
 
 State = dict[str, np.ndarray]
 
@@ -30,7 +30,7 @@ def initial(weights: np.ndarray) -> State:
 class Gis:
     """Generalised iterative scaling with a Gaussian prior. No step lowers the objective."""
 
-    def __init__(self, observed: np.ndarray, survey: Survey, variance: float, tolerance: float) -> None:
+    def __init__(self, observed: np.ndarray, survey: Curvature, variance: float, tolerance: float) -> None:
         self.observed, self.largest_sum = observed, max(survey.largest_sum, 1e-30)
         self.variance, self.tolerance = variance, tolerance
 
@@ -72,7 +72,7 @@ class Lbfgs:
     approximation F Fᵀ plus a diagonal for the rest, which the Woodbury identity inverts.
     """
 
-    def __init__(self, survey: Survey, variance: float, tolerance: float) -> None:
+    def __init__(self, survey: Curvature, variance: float, tolerance: float) -> None:
         self.variance, self.tolerance, self.weight = variance, tolerance, max(survey.weight, 1e-30)
         sketch = survey.sketch.astype(np.float64)
         values, vectors = np.linalg.eigh(probe(len(sketch)).T @ sketch)

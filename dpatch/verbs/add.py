@@ -42,7 +42,7 @@ def wanted(model: Model, source: Source, replacing: bool) -> Source:
 
 
 def _readable(batch: Batch) -> list[bool]:
-    return [not isinstance(image, UnreadableImage) for image, _ in batch.images()]
+    return [not isinstance(image, UnreadableImage) for image, *_ in batch.images()]
 
 
 def _without_old_failures(job: Job, model: Model, source: Source) -> Source:
@@ -63,7 +63,15 @@ def _grown(job: Job, model: Model, source: Source) -> tuple[ModelManifest, list[
     classes, labels = class_numbers(source, old.classes)
     seen = survey(source, reading.frames)
     found = ingest_images(
-        job, source, labels, seen, reading, first_id=old.next_id, fixed=old.ranges, clip=old.clips
+        job,
+        source,
+        labels,
+        seen,
+        reading,
+        first_id=old.next_id,
+        fixed=old.ranges,
+        clip=old.clips,
+        group_key=model.group_key,
     )
     refuse_losses(found, source, classes, labels)
     new, tried = found.collection, {*source.paths, *(path for path, _ in source.failures)}
@@ -71,6 +79,7 @@ def _grown(job: Job, model: Model, source: Source) -> tuple[ModelManifest, list[
     manifest = old.but(
         key=digest("add", old.key, new.key),
         classes=classes,
+        group_key=model.group_key,
         ranges=found.ranges,
         next_id=old.next_id + len(source),
         failures=[*earlier, *source.failures, *found.failures],

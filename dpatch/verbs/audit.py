@@ -1,7 +1,7 @@
 """Auditing a collection with its patch index: near-duplicates, and labels that the patches contradict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from dpatch.ann.index import Request
 from dpatch.ann.lookup import look_up
 from dpatch.data.batches import Batch, Batches, TrainingImages, UsersImages, cut
+from dpatch.data.folds import Folds
 from dpatch.data.image_shards import as_image, read_images
 from dpatch.data.regions import UsersImage, entries_of, region_of
 from dpatch.data.sources import Source
@@ -49,7 +50,7 @@ class _Proposing:
         # A resized copy has the same points. A trimmed one has them between those of the index.
         finders = [descriptor] + [descriptor.with_settings(stride=1)] * (descriptor.settings.stride > 1)
         sets, errors = [], []
-        for image, id in batch.images():
+        for image, id, _ in batch.images():
             errors.append(str(image) if isinstance(image, UnreadableImage) else "")
             if isinstance(image, UnreadableImage):
                 sets.append(descriptor.blank())
@@ -78,7 +79,7 @@ def _confirm(
     """For each image of the batch: its candidates' ids and similarities."""
     pictures = {entry.sample.id: entry.picture for place in places for entry in read_images(store, *place)}
     results: list[list[tuple[int, float]]] = []
-    for (image, _), some in zip(batch.images(), candidates, strict=True):
+    for (image, *_), some in zip(batch.images(), candidates, strict=True):
         results.append([])
         if some and not isinstance(image, UnreadableImage):
             template = template_of(image)
@@ -121,9 +122,11 @@ def _doubts(job: Job, index: Searchable) -> list[tuple[int, int, float, float]]:
     """Position, class voted for, its votes and the label's, of each image that is outvoted; the worst first."""
     model, images, doubts, done = index.model, index.model.images, [], 0
     member = next((member for member in model.members if member.head.votes), index.member)
-    # The only image of a class has none that could vote for it.
-    positions = np.flatnonzero(np.array(model.manifest.class_sizes)[images.labels] > 1)
-    for (votes,), _ in score_images(job, [member], TrainingImages(images, positions)):
+    member = replace(member, head=member.head.apart(Folds.of_groups(images)))
+    # A class of one group has no images that could vote for it.
+    groups = np.bincount(np.unique(np.c_[images.labels, images.groups.numbers], axis=0)[:, 0])
+    positions = np.flatnonzero(groups[images.labels] > 1)
+    for (votes,), *_ in score_images(job, [member], TrainingImages(images, positions)):
         some, done = positions[done : done + len(votes)], done + len(votes)
         given, most = votes[np.arange(len(some)), images.labels[some]], votes.max(axis=1)
         doubts += [

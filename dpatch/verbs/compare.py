@@ -22,7 +22,7 @@ from dpatch.results import Evaluation, Predictions
 from dpatch.runtime.job import Job
 from dpatch.settings import Settings
 from dpatch.store.files import digest
-from dpatch.verbs.predict import evaluate
+from dpatch.verbs.evaluate import evaluate
 
 WHOLE_IMAGE = "whole image, nearest neighbour"
 
@@ -81,7 +81,7 @@ class _WholeImages(NamedTuple):
 
     def load(self, batch: Batch) -> tuple[list[Queries], list[str]]:
         rows, errors = [], []
-        for image, _ in batch.images():
+        for image, *_ in batch.images():
             if isinstance(image, UnreadableImage):
                 rows.append(np.zeros(self.dimensions, np.float32))
             else:

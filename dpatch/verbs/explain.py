@@ -43,8 +43,8 @@ def _terms(number: int, image: np.ndarray, members: Sequence[Member]) -> _Terms:
     return _Terms(
         evidence.patches.boxes[: len(shares)],
         shares,
-        zeros + evidence.bias,
-        zeros if evidence.shares else scores - evidence.bias,
+        scores - shares.sum(axis=0) if evidence.shares else zeros,
+        zeros if evidence.shares else scores,
         scores,
         evidence.matches,
         evidence.similar() if evidence.similar else None,
@@ -102,7 +102,7 @@ def _explanation(model: Model, image: Region, terms: Sequence[_Terms], rival: in
         in_pixels(np.concatenate([one.boxes for one in terms]), image.size),
         np.concatenate([member.weight * one.shares[:, model.columns] for member, one in pairs]),
         bias=combined([one.bias for one in terms]),
-        whole=combined([one.whole for one in terms]),
+        whole=combined([one.whole for one in terms]) - model.offsets,
         witnesses=[
             witness
             for member, one in pairs

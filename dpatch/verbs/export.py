@@ -38,6 +38,7 @@ def export(
         classes=model.living_classes,
         members=[MemberRecord.of(replace(member, head=member.head.exported())) for member in model.members],
         search=None,
+        group_key="",
         images=[],
         failures=[],
         removed=[],

@@ -12,7 +12,7 @@ from dpatch.errors import InputError
 from dpatch.model.model import Model
 from dpatch.model.presets import SEARCH_SIDE, search_recipe
 from dpatch.model.searchable import search_member, suits_search
-from dpatch.model.training import check_recipe, first_manifest, recipe_key
+from dpatch.model.training import check_recipe, first_manifest, group_key_of, recipe_key
 from dpatch.runtime.job import Job
 from dpatch.settings import Settings, checked
 from dpatch.store.files import Store, digest
@@ -52,7 +52,9 @@ def index_images(job: Job, indexing: Indexing, store: Store, overwrite: bool = F
     with job.writing(store, "model", "index", indexing.key, overwrite) as (job, writer):
         if overwrite or writer.manifest is None:
             classes, labels = class_numbers(source)
-            found = ingest_images(job, source, labels, indexing.seen, settings)
+            found = ingest_images(
+                job, source, labels, indexing.seen, settings, group_key=group_key_of(source)
+            )
             refuse_losses(found, source, classes, labels)
             manifest = first_manifest(indexing.key, source, classes, found, settings)
             writer.commit(

@@ -6,43 +6,49 @@ import numpy as np
 
 from dpatch.data.batches import UsersImages
 from dpatch.data.sources import Source
-from dpatch.errors import InputError
-from dpatch.heads.scoring import score
+from dpatch.heads.scoring import Scored, score
 from dpatch.model.model import Model
-from dpatch.results import Evaluation, Predictions
+from dpatch.results import Predictions
 from dpatch.runtime.job import Job
+
+
+def _parts(job: Job, model: Model, source: Source, first: int = 0) -> Iterator[tuple[Predictions, Scored]]:
+    model.require_classifier()
+    job.runner.reach([model.store.url, *source.places()])
+    classes, row = model.classes, min(first, len(source))
+    for scored in score(job, model.members, UsersImages(source, model.preparation, row)):
+        probabilities = model.probabilities(model.combined(scored.scores)).astype(np.float64, copy=False)
+        probabilities[[bool(error) for error in scored.errors]] = np.nan
+        yield (
+            Predictions(source.paths[row : row + len(probabilities)], classes, probabilities, scored.errors),
+            scored,
+        )
+        row += len(probabilities)
+    if failures := source.failures[max(first - row, 0) :]:
+        paths, causes = map(list, zip(*failures, strict=True))
+        unknown = np.full((len(paths), len(classes)), np.nan)
+        yield (
+            Predictions(paths, classes, unknown, causes),
+            Scored([], causes, [0] * len(paths), [""] * len(paths)),
+        )
 
 
 def predict_in_parts(job: Job, model: Model, source: Source, first: int = 0) -> Iterator[Predictions]:
     """From the row `first` on, as the results come. The files that a store could not ingest come last."""
-    model.require_classifier()
-    job.runner.reach([model.store.url, *source.places()])
-    classes, row = model.classes, min(first, len(source))
-    for scores, errors in score(job, model.members, UsersImages(source, model.preparation, row)):
-        probabilities = model.probabilities(model.combined(scores)).astype(np.float64, copy=False)
-        probabilities[[bool(error) for error in errors]] = np.nan
-        yield Predictions(source.paths[row : row + len(errors)], classes, probabilities, errors)
-        row += len(errors)
-    if failures := source.failures[max(first - row, 0) :]:
-        paths, causes = map(list, zip(*failures, strict=True))
-        yield Predictions(paths, classes, np.full((len(paths), len(classes)), np.nan), causes)
+    return (predictions for predictions, _ in _parts(job, model, source, first))
+
+
+def predict_and_mark(job: Job, model: Model, source: Source) -> tuple[Predictions, np.ndarray, list[str]]:
+    """With each image's digest, and the group that its file names."""
+    paths, errors, digests, groups = list[str](), list[str](), list[int](), list[str]()
+    probabilities = np.empty((len(source) + len(source.failures), len(model.classes)))
+    for part, scored in _parts(job, model, source):
+        probabilities[len(paths) : len(paths) + len(part.paths)] = part.probabilities
+        for column, more in ((paths, part.paths), (errors, part.errors), (groups, scored.groups)):
+            column += more
+        digests += scored.digests
+    return Predictions(paths, model.classes, probabilities, errors), np.array(digests), groups
 
 
 def predict(job: Job, model: Model, source: Source) -> Predictions:
-    paths, errors = list[str](), list[str]()
-    probabilities = np.empty((len(source) + len(source.failures), len(model.classes)))
-    for part in predict_in_parts(job, model, source):
-        probabilities[len(paths) : len(paths) + len(part.paths)] = part.probabilities
-        paths += part.paths
-        errors += part.errors
-    return Predictions(paths, model.classes, probabilities, errors)
-
-
-def evaluate(job: Job, model: Model, source: Source) -> Evaluation:
-    assert source.labels is not None
-    predictions = predict(job, model, source)
-    if all(predictions.errors):
-        raise InputError("no image could be read; the first is " + ": ".join(predictions.failures[0]))
-    return Evaluation(
-        predictions, list(map(str, model.known_as(source.labels))) + [""] * len(source.failures)
-    )
+    return predict_and_mark(job, model, source)[0]

@@ -8,7 +8,7 @@ import dpatch
 from dpatch.data.sources import Source
 from dpatch.errors import InputError
 from dpatch.model.model import Model
-from dpatch.report.text import PREDICTION_COLUMNS, as_csv, prediction_rows
+from dpatch.report.text import as_csv, prediction_columns, prediction_rows
 from dpatch.runtime.job import Job
 from dpatch.runtime.journal import checkpoint_seconds
 from dpatch.store.files import Store, as_json, digest
@@ -19,12 +19,17 @@ Failures = list[tuple[str, str]]
 
 
 def stream_csv(
-    job: Job, model: Model, source: Source, write: Callable[[str], object], terminal: bool
+    job: Job,
+    model: Model,
+    source: Source,
+    write: Callable[[str], object],
+    all_classes: bool = False,
+    terminal: bool = False,
 ) -> Failures:
     """Returns the unreadable images."""
-    header, failures = as_csv([PREDICTION_COLUMNS]), Failures()
+    header, failures = as_csv([prediction_columns(model.classes, all_classes)]), Failures()
     for part in predict_in_parts(job, model, source):
-        write(header + as_csv(prediction_rows(part), terminal=terminal))
+        write(header + as_csv(prediction_rows(part, all_classes), terminal=terminal))
         header = ""
         failures += part.failures
     return failures
@@ -59,32 +64,36 @@ class _Unfinished:
         self._folder.delete()
 
 
-def write_csv(job: Job, model: Model, source: Source, output: Output) -> Failures:
+def write_csv(job: Job, model: Model, source: Source, output: Output, all_classes: bool = False) -> Failures:
     """The file appears whole or not at all, and the same call resumes. Returns the unreadable images."""
     if output.is_stream:
         with output.opened() as file:
-            return stream_csv(job, model, source, lambda text: file.write(text.encode()), terminal=False)
+            return stream_csv(job, model, source, lambda text: file.write(text.encode()), all_classes)
     manifest = model.manifest
-    key = digest(dpatch.__version__, manifest.key, manifest.generation, dict(model.overrides), source.key)
+    key = digest(
+        dpatch.__version__, manifest.key, manifest.generation, dict(model.overrides), source.key, all_classes
+    )
     saved, saved_at = _Unfinished(output, key), time.monotonic()
     if saved.rows:
         job.runner.note(f"Going on after {saved.rows:,} rows.")
     texts, rows, failures = list[str](), 0, Failures()
     for part in predict_in_parts(job, model, source, saved.rows):
-        texts.append(as_csv(prediction_rows(part)))
+        texts.append(as_csv(prediction_rows(part, all_classes)))
         rows, failures = rows + len(part.paths), failures + part.failures
         if time.monotonic() - saved_at >= checkpoint_seconds():
             saved.save("".join(texts), rows, failures)
             texts, rows, failures, saved_at = [], 0, [], time.monotonic()
     with output.opened() as file:
-        file.write(as_csv([PREDICTION_COLUMNS]).encode())
+        file.write(as_csv([prediction_columns(model.classes, all_classes)]).encode())
         for text in itertools.chain(saved.texts(), texts):
             file.write(text.encode())
     saved.delete()
     return saved.failures + failures
 
 
-def write_csv_or_fail(job: Job, model: Model, source: Source, output: Output) -> None:
+def write_csv_or_fail(
+    job: Job, model: Model, source: Source, output: Output, all_classes: bool = False
+) -> None:
     """For a job that has no exit code."""
-    if failures := write_csv(job, model, source, output):
+    if failures := write_csv(job, model, source, output, all_classes):
         raise InputError(f"{len(failures)} images were unreadable; their rows in the output give the causes")

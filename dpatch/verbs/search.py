@@ -1,7 +1,9 @@
 """Search by region. The query is tried at many sizes, since a crop does not know the scale of its source."""
 
+import itertools
 import math
 import numbers
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -109,15 +111,21 @@ class Query:
     k: int
 
     @staticmethod
-    def of(source: Source, model: Model, box: Any = None, k: int = 10) -> "Query":
+    def of(source: Source, row: int, model: Model, box: Any, k: int) -> "Query":
         if isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1:
             raise InputError(f"k cannot be {k!r}; give a whole number of at least 1")
-        image = UsersImage.of(source, 0, model.preparation)
+        image = UsersImage.of(source, row, model.preparation)
         box = _checked_box(box, image.size)
         values = known_pixels(image.cut(*box).picture)
         if (values == values[:1]).all():
             raise InputError("the query is all one shade; give an image or a box with some detail")
         return Query(image, box, int(k))
+
+
+def queries_of(source: Source, model: Model, box: Any = None, k: int = 10) -> Iterator[Query]:
+    """The first is checked at once. Each holds its whole image, so the others are read in their turn."""
+    queries = (Query.of(source, row, model, box, k) for row in range(len(source)))
+    return itertools.chain([next(queries)], queries)
 
 
 def search(job: Job, index: Searchable, query: Query) -> Matches:

@@ -18,14 +18,14 @@ def histograms(classes, count=90, bins=12, seed=0):
 
 
 def batch_of(rows, labels, folds=None):
-    return loglinear.Batch(
+    return loglinear.Examples(
         rows, labels, np.ones(len(labels)), np.full(len(labels), -1) if folds is None else folds
     )
 
 
 def solve(name, batch, classes, variance, tolerance, models=1):
     """The last state, and the objective of each pass."""
-    survey = loglinear.Survey.of(batch)
+    survey = loglinear.Curvature.of(batch)
     if name == "gis":
         solver = solvers.Gis(loglinear.observed(batch, models, classes), survey, variance, tolerance)
     else:
@@ -130,7 +130,7 @@ def test_gis_never_lowers_its_objective(seed):
 def test_one_gis_step_decides_as_naive_bayes():
     rows, labels = histograms(3)
     batch = batch_of(rows, labels)
-    solver = solvers.Gis(loglinear.observed(batch, 1, 3), loglinear.Survey.of(batch), 1e12, 0)
+    solver = solvers.Gis(loglinear.observed(batch, 1, 3), loglinear.Curvature.of(batch), 1e12, 0)
     start = solvers.initial(np.zeros((12, 1, 3)))
     weights = solver.step(start, loglinear.expectations(batch, start["trial"]))["trial"][:, 0]
     masses = rows.T @ np.eye(3)[labels]

@@ -43,18 +43,22 @@ class _Share:
             operator.add, (statistic(self._batch(group), *shared) for group in self.readings)
         )
 
-    def _batch(self, shards: list[HistogramShard]) -> loglinear.Batch:
+    def _batch(self, shards: list[HistogramShard]) -> loglinear.Examples:
         rows = read_rows(self.store, shards)
         weights = self.class_weights[rows.labels]
-        return loglinear.Batch(rows.histograms, rows.labels, weights, self.folds.of_images(rows.images))
+        return loglinear.Examples(rows.histograms, rows.labels, weights, self.folds.of_images(rows.images))
 
 
-def _class_sums(classes: int, fold: int | None, batch: loglinear.Batch) -> ClassSums:
+def _class_sums(classes: int, fold: int | None, batch: loglinear.Examples) -> ClassSums:
     kept = np.flatnonzero(batch.folds != fold)
     return ClassSums.of(batch.histograms[kept], batch.labels[kept], classes)
 
 
-def _held_out_loss(batch: loglinear.Batch, weights: np.ndarray) -> float:
+def _weighted_sum(batch: loglinear.Examples) -> np.ndarray:
+    return batch.histograms.T @ batch.weights.astype(np.float32)
+
+
+def _held_out_loss(batch: loglinear.Examples, weights: np.ndarray) -> float:
     total = 0.0
     for model in range(weights.shape[1]):
         rows = np.flatnonzero(batch.folds == model)
@@ -65,6 +69,7 @@ def _held_out_loss(batch: loglinear.Batch, weights: np.ndarray) -> float:
 
 class Fitted(Record, frozen=True):
     rule: Ref  # `bias` and `weights`
+    mean: Ref | None = None  # the training images' `mean` histogram
     # Of `loglinear`.
     prior_variance: float | None = None
     passes: int | None = None
@@ -87,6 +92,7 @@ class LinearTrainer:
         # The copies of an image share its weight, so that the prior means the same with and without them.
         rows = sum(shard.count for shard in shards)
         self._class_weights = class_weights(sizes, settings.priors) * sizes.sum() / rows
+        self._images = sizes.sum()
         groups = readings(shards, len(sizes))
         self._groups = bundles(groups, [1] * len(groups), math.ceil(len(groups) / _MOST_TASKS))
 
@@ -108,8 +114,8 @@ class LinearTrainer:
         return [LinearRule(np.zeros(self._classes), weights[:, model]) for model in range(weights.shape[1])]
 
     @functools.cached_property
-    def _survey(self) -> loglinear.Survey:
-        return self._sum("survey-histograms", loglinear.Survey.of, NO_FOLDS)
+    def _survey(self) -> loglinear.Curvature:
+        return self._sum("survey-histograms", loglinear.Curvature.of, NO_FOLDS)
 
     def _solve(
         self, stage: str, start: np.ndarray, variance: float, folds: Folds, solver: str, tolerance: float
@@ -197,4 +203,9 @@ class LinearTrainer:
             )
 
         work = discriminative if settings.rule == "loglinear" else generative
-        return self._journal.once("train-rule", digest(self._key, folds.key, earlier), work, into=Fitted)
+
+        def with_mean() -> Fitted:
+            mean = self._sum("sum-classes", _weighted_sum, NO_FOLDS) / np.float32(self._images)
+            return work().but(mean=write_segment(self._journal.store, "mean", {"mean": mean}))
+
+        return self._journal.once("train-rule", digest(self._key, folds.key, earlier), with_mean, into=Fitted)

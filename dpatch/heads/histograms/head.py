@@ -1,21 +1,23 @@
 """What the histogram rules share: a codebook, and the training images' histograms under it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy import sparse
 
 from dpatch.ann.codebook import learn_codebook
 from dpatch.clustering import lbg
+from dpatch.data.batches import Batch, Change, TrainingImages, cut
 from dpatch.describe.base import Descriptor, Need, PatchSet
 from dpatch.describe.training import PatchPart, TrainingPatches
 from dpatch.features.histograms import Quantiser
 from dpatch.heads.base import Cost, Head, Shape
 from dpatch.heads.histograms.shards import MOST_ENTRIES, HistogramShard, Rows, rewritten, write_rows
+from dpatch.runtime.arrays import fingerprint
 from dpatch.runtime.cache import CACHE, arrays_of, key_of
 from dpatch.runtime.runner import bundles
 from dpatch.store.files import digest
@@ -54,7 +56,7 @@ class HistogramHead(Head):
     @classmethod
     def counted(cls, training: TrainingPatches) -> Self:
         """With the codebook and the histograms, but no rule yet."""
-        settings = training.settings
+        settings, rest, training = training.settings, training, training.shared
         # Soft assignment blurs the codebook, which therefore need not be as fine.
         effort = lbg.QUICK if settings.assignment == "soft" else lbg.THOROUGH
         shape = (settings.clusters, training.descriptor.dimensions)
@@ -67,7 +69,8 @@ class HistogramHead(Head):
             settings.seed,
             effort=effort,
         )
-        return cls.of(training, cls.State(codebook=codebook))._with_histograms_of(training)  # type: ignore[call-arg]
+        head = cls.of(training, cls.State(codebook=codebook))._with_histograms_of(training)  # type: ignore[call-arg]
+        return head if rest is training else HistogramHead.removed(head, rest)
 
     def quantiser(self) -> Quantiser:
         centres = arrays_of(self.store, self.state.codebook)["centres"]
@@ -83,7 +86,40 @@ class HistogramHead(Head):
         )
         return _stacked([_entries(row) for row in rows], self.settings.bins)
 
-    def _count(self, parts: Sequence[PatchPart]) -> list[HistogramShard]:
+    def _count_parts(self, parts: Sequence[PatchPart]) -> list[HistogramShard]:
+        descriptor, views = parts[0].descriptor, (view for part in parts for view in part.views())
+        return self._count(
+            (descriptor.describe(view.image, view.id, view.points), view.label) for view in views
+        )
+
+    def _count_batch(self, descriptor: Descriptor, batch: Batch) -> list[HistogramShard]:
+        return self._count(
+            (descriptor.describe(cast(np.ndarray, one.image), one.id), -1) for one in batch.images()
+        )
+
+    def changed(
+        self, training: TrainingPatches, positions: np.ndarray, change: Change
+    ) -> list[HistogramShard]:
+        """The histograms of at least these images after a `change`, which other folds can use too."""
+        pool, job = training.shared.images, training.job
+        positions = np.searchsorted(pool.ids, training.images.ids[positions])
+        if training.pool and 2 * len(positions) > len(pool):
+            positions = np.arange(len(pool))
+        images, lean = TrainingImages(pool, positions, change), self._holding([])
+        spans = cut(len(images), 4 * _TASK_PATCHES / training.per_image, 2)
+        tasks = [partial(lean._count_batch, training.descriptor, images.batch(*span)) for span in spans]
+        key = digest(self._key(training.shared), fingerprint(positions), change)
+        return [
+            shard
+            for some in job.journal.map("count-changed", key, tasks, into=list[HistogramShard])
+            for shard in some
+        ]
+
+    def _key(self, training: TrainingPatches) -> str:
+        return digest(training.key, self.state.codebook, self.settings.of_stages("histograms"))
+
+    def _count(self, described: Iterable[tuple[PatchSet, int]]) -> list[HistogramShard]:
+        """Of single images with their labels."""
         quantiser, shards = self.quantiser(), []
         rows, owners, entries = list[Entries](), list[tuple[int, int]](), 0
 
@@ -92,10 +128,9 @@ class HistogramHead(Head):
             shards.append(write_rows(self.store, Rows(_stacked(rows, self.settings.bins), images, labels)))
             del owners[:], rows[:]
 
-        for view in (view for part in parts for view in part.views()):
-            patches = parts[0].descriptor.describe(view.image, view.id, view.points)
+        for patches, label in described:
             rows.append(_entries(quantiser.histogram(patches.vectors, patches.positions)))
-            owners.append((view.id, view.label))
+            owners.append((patches.ids[0], label))
             entries += len(rows[-1][0])
             if entries > MOST_ENTRIES // 2:
                 flush()
@@ -105,11 +140,11 @@ class HistogramHead(Head):
         return shards
 
     def _with_histograms_of(self, training: TrainingPatches) -> Self:
-        key = digest(training.key, self.state.codebook, self.settings.of_stages("histograms"))
+        key = self._key(training)
         groups = bundles(
             training.parts, [part.count for part in training.parts], training.total / _MOST_TASKS
         )
-        tasks = [partial(self._holding([])._count, group) for group in groups]
+        tasks = [partial(self._holding([])._count_parts, group) for group in groups]
         made = training.job.journal.map("count-clusters", key, tasks, into=list[HistogramShard])
         return self._holding([*self.state.histograms, *(shard for shards in made for shard in shards)])
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from dpatch.data.batches import Change
 from dpatch.data.folds import NO_FOLDS, Folds
 from dpatch.describe.base import Descriptor, Need, PatchSet
 from dpatch.describe.training import TrainingPatches
@@ -17,6 +18,7 @@ from dpatch.features.histograms import pooling_squares
 from dpatch.heads.base import Cost, Evidence, Shape
 from dpatch.heads.histograms.fitting import Fitted, LinearTrainer
 from dpatch.heads.histograms.head import Counted, HistogramHead
+from dpatch.heads.histograms.shards import HistogramShard, read_rows, readings
 from dpatch.rules.linear import LinearRule
 from dpatch.rules.shares import bin_shares, mass_rates
 from dpatch.runtime.cache import arrays_of
@@ -55,7 +57,31 @@ class Linear(HistogramHead):
     def held_out(cls, training: TrainingPatches) -> Self:
         head = cls.counted(training)
         rules = head._trainer(training, head.settings).without_each(training.folds).rules
-        return replace(head.exported(), folds=training.folds, fold_rules=rules)
+        return replace(head, folds=training.folds, fold_rules=rules)
+
+    def kept_scores(
+        self, training: TrainingPatches, positions: np.ndarray, change: Change
+    ) -> np.ndarray | None:
+        if not self.fold_rules:
+            return None
+        ids, lean = training.images.ids[positions], self.exported()
+        shards = self.state.histograms if change == 0 else self.changed(training, positions, change)
+        tasks = [partial(lean._fold_scores, group) for group in readings(shards, self.classes)]
+        found, scores = map(
+            np.concatenate, zip(*training.job.runner.map("score-histograms", tasks, ids), strict=True)
+        )
+        # An image comes before its copies.
+        return scores[np.unique(found, return_index=True)[1]]
+
+    def _fold_scores(self, shards: list[HistogramShard], ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the images that the shards hold, each scored by the rule without its fold."""
+        rows = read_rows(self.store, shards)
+        chosen = np.flatnonzero(np.isin(rows.images, ids) & (np.diff(rows.images, prepend=-1) != 0))
+        folds, scores = self.folds.of_images(rows.images[chosen]), np.empty((len(chosen), self.classes))
+        for fold in np.unique(folds):
+            rule = self._rule(self.fold_rules[fold])
+            scores[folds == fold] = rows.histograms[chosen[folds == fold]] @ rule.weights + rule.bias
+        return rows.images[chosen], scores
 
     def _refitted(self, every: TrainingPatches, start: Ref | None) -> Self:
         settings = replace(self.settings, prior_variance=self.state.fitted.prior_variance)
@@ -73,25 +99,23 @@ class Linear(HistogramHead):
 
     def evidence(self, patches: PatchSet) -> Evidence:
         histograms = self.histograms(patches)
-        if self.fold_rules:
-            scores = np.stack([self._rule(ref).scores(histograms) for ref in self.fold_rules])
-            return Evidence(
-                patches, None, sums=scores[self.folds.of_images(patches.ids), np.arange(len(patches.ids))]
-            )
         rule = self._rule(self.state.fitted.rule)
-        shares = partial(self._shares, patches, histograms, rule.weights)
-        return Evidence(patches, shares, rule.bias, sums=rule.sums(histograms))
+        return Evidence(patches, partial(self._shares, patches, histograms), sums=rule.scores(histograms))
 
-    def _shares(self, patches: PatchSet, histograms: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
-        """Each bin's term goes to the patches in the shares of its mass that they gave."""
+    def _shares(self, patches: PatchSet, histograms: sparse.csr_array) -> np.ndarray:
+        """What a bin adds beyond the training images' mean goes to the patches, by the mass that they gave it."""
         settings, quantiser, shares = self.settings, self.quantiser(), []
+        weights, usual = self._rule(self.state.fitted.rule).weights, self.state.fitted.mean
         for sample, span in enumerate(patches.spans()):
             vectors, squares = (
                 patches.vectors[span],
                 pooling_squares(patches.positions[span], settings.pooling),
             )
             totals = quantiser.masses(vectors, squares, settings.bins // settings.clusters)
-            rates = mass_rates(weights, histograms[[sample]].toarray()[0], totals)
+            excess = histograms[[sample]].toarray()[0] - (
+                arrays_of(self.store, usual)["mean"] if usual else 0
+            )
+            rates = mass_rates(weights, excess, totals)
             for start in range(0, len(vectors), step := max(_MASSES // settings.clusters, 1)):
                 some = vectors[start : start + step]
                 masses = quantiser.masses(some, np.arange(len(some))[:, None], len(some))

@@ -1,0 +1,42 @@
+"""Measuring a model on labelled images."""
+
+import numpy as np
+
+from dpatch.data.groups import Groups, concealed
+from dpatch.data.sources import Source
+from dpatch.errors import InputError
+from dpatch.model.model import Model
+from dpatch.results import Evaluation, positive_class
+from dpatch.runtime.job import Job
+from dpatch.verbs.output import Output
+from dpatch.verbs.predict import predict_and_mark
+from dpatch.verbs.review import review
+
+
+def evaluate(
+    job: Job, model: Model, source: Source, positive: object = None, report: Output | None = None
+) -> Evaluation:
+    """Images that the model was trained on are left out of the figures."""
+    assert source.labels is not None
+    model.require_classifier()
+    positive = positive_class(
+        model.classes, [model.manifest.class_sizes[number] for number in model.columns], positive
+    )
+    predictions, digests, names = predict_and_mark(job, model, source)
+    if all(predictions.errors):
+        raise InputError("no image could be read; the first is " + ": ".join(predictions.failures[0]))
+    labels = list(map(str, model.known_as(source.labels))) + [""] * len(source.failures)
+    names[: len(source)] = source.groups or names[: len(source)]
+    readable = np.array([not error for error in predictions.errors])
+    groups = Groups.of(names, np.where(readable, digests, -1 - np.arange(len(digests))))
+    trained_on, shared = np.zeros(len(labels), np.bool_), 0
+    if model.manifest.images:
+        trained_on = np.isin(digests, model.images.digests()) & readable
+        known = set(model.images.group_names()) - {""} if groups.named else set()
+        shared = len({name for name in set(names) if concealed(name, model.group_key) in known})
+    evaluation = Evaluation(predictions, labels, groups.numbers, positive, trained_on, shared)
+    if report:
+        from dpatch.report.pages import report_page
+
+        report.write(report_page(review(job, model, source, evaluation)))
+    return evaluation
