@@ -43,22 +43,30 @@ def _format(name: str) -> str:
     return name.rpartition(".")[2].lower()
 
 
-def _target(output: str | None, model: "Model", source: "Source | None") -> "Output | None":
+def _target(output: str | None, model: "Model", source: "Source | None", results: int = 1) -> "Output | None":
     from dpatch.verbs.output import Output
 
     if output is None:
         return None
     if _format(output) not in _FORMATS:
         raise InputError(f"cannot draw into {output}; end the name with .png, .html, .pdf or .svg")
+    from dpatch.report.figures import require_room
+
+    require_room(results, _format(output))
     return Output.at(output, inputs=[model.store.url, *(source.paths if source else ())])
 
 
 def _images(paths: list[str]) -> tuple["Source", bool]:
     """And whether they may be several, so that the result is a list."""
     from dpatch.data.regions import checked_count, shown_images
-    from dpatch.data.selection import open_sources
+    from dpatch.data.selection import joined
+    from dpatch.data.sources import open_source
 
-    return shown_images(paths[0]) if len(paths) == 1 else (checked_count(open_sources(paths, "any")), True)
+    return (
+        shown_images(paths[0])
+        if len(paths) == 1
+        else (checked_count(joined([open_source(path) for path in paths])), True)
+    )
 
 
 def _present(
@@ -106,7 +114,7 @@ def explain(
     from dpatch.verbs import explain as explaining
 
     opened, (source, several) = Model.open(model).reading(options), _images(images)
-    target = _target(output, opened, source)
+    target = _target(output, opened, source, len(source))
     with working(options, scheduler, workers) as job:
         found = explaining.explain(job, opened, source, range(len(source)), [rival] * len(source))
     _present(found if several else found[0], explanation_tables, as_json, target, source.paths)
@@ -167,7 +175,8 @@ def search(
     from dpatch.verbs import search as searching
 
     opened, (source, several) = Model.open(model).reading(options), _images(images)
-    target, queries = _target(output, opened, source), searching.queries_of(source, opened, box, k)
+    target = _target(output, opened, source, len(source))
+    queries = searching.queries_of(source, opened, box, k)
     with working(options, scheduler, workers) as job:
         index = searchable(job, opened)
         found = [searching.search(job, index, query) for query in queries]

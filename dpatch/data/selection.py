@@ -55,6 +55,10 @@ def _selection(sources: Sequence[Source], picks: Sequence[tuple[int, int]]) -> S
     )
 
 
+def joined(sources: Sequence[Source]) -> Source:
+    return _selection(sources, [(n, row) for n, source in enumerate(sources) for row in range(len(source))])
+
+
 def selected(source: Source, rows: Sequence[int]) -> Source:
     return source if len(rows) == len(source) else _selection([source], [(0, row) for row in rows])
 

@@ -50,10 +50,6 @@ class Evaluation:
         readable = np.array([not error for error in self.predictions.errors], bool)
         return np.flatnonzero(readable if self.trained_on is None else readable & ~self.trained_on)
 
-    @property
-    def readable(self) -> np.ndarray:
-        return self.counted
-
     @cached_property
     def truth(self) -> np.ndarray:
         """The label of each counted image."""

@@ -182,4 +182,6 @@ def audit(
     pictures |= {
         (e.sample.path, True): region_of(e, classes).picture for e in entries_of(stored, stored.ids[pictured])
     }
-    return Audit(len(stored), len(others or ()), threshold, duplicates, suspects, unreadable, pictures)
+    return Audit(
+        len(stored), len(others or ()), threshold, duplicates, suspects, unreadable, pictures, model.classes
+    )

@@ -15,7 +15,7 @@ _MISTAKES, _CLASSES = 6, 100
 def review(job: Job, model: Model, source: Source, evaluation: Evaluation) -> Review:
     """The worst mistakes are those where the prediction leads the true class by most."""
     columns = {str(label): column for column, label in enumerate(model.classes)}
-    wrong, labels = evaluation.readable[~evaluation.right].tolist(), evaluation.labels
+    wrong, labels = evaluation.counted[~evaluation.right].tolist(), evaluation.labels
     logs = np.log(np.maximum(evaluation.predictions.probabilities[wrong], 1e-300))
     # An image of a class that training never saw says little about the model, so it comes last.
     leads = [

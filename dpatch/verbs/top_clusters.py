@@ -37,6 +37,7 @@ def _tile(image: np.ndarray, box: np.ndarray) -> np.ndarray:
 
 def _clusters_of(
     label: Any,
+    column: int,
     weights: dict[int, float],
     count: int,
     places: list[tuple[Ref, np.ndarray]],
@@ -57,7 +58,12 @@ def _clusters_of(
     enough = max(min(max(map(len, members.values())), 3), 1)
     return [
         Cluster(
-            label, number, weights[number], [one[1] for one in closest], np.stack([one[2] for one in closest])
+            label,
+            number,
+            weights[number],
+            [one[1] for one in closest],
+            np.stack([one[2] for one in closest]),
+            column,
         )
         for number, closest in members.items()
         if len(closest) >= enough
@@ -85,7 +91,7 @@ def top_clusters(
             int(number): float(weight[number]) for number in np.argsort(-weight, kind="stable")[: 8 * count]
         }
         places = images.locate(positions[:: -(-len(positions) // sample)])
-        tasks.append(partial(_clusters_of, label, best, count, places))
+        tasks.append(partial(_clusters_of, label, column, best, count, places))
     job.runner.reach([model.store.url])
     return [
         cluster

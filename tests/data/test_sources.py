@@ -6,7 +6,7 @@ import pytest
 import xarray
 import zarr
 
-from dpatch.data.regions import one_image
+from dpatch.data.regions import shown_images
 from dpatch.data.sources import open_source
 from dpatch.errors import InputError
 from dpatch.features.points import MOST_IMAGES
@@ -37,7 +37,7 @@ def test_dimensions_go_by_their_names(names, seed):
         assert np.array_equal(values_of(source), STACK) and source.labels == list("abcde")
     assert np.array_equal(values_of(open_source(array.isel({names[3]: 0}))), STACK[..., :1])
     first = array.isel({names[0]: 0})
-    for source in (open_source(first), open_source([first]), one_image(first)):
+    for source in (open_source(first), open_source([first]), shown_images(first)[0]):
         assert np.array_equal(values_of(source), STACK[:1])
 
 

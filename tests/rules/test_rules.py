@@ -161,12 +161,12 @@ def test_calibration_finds_the_temperature_that_made_the_labels():
     rng = np.random.default_rng(0)
     scores = rng.standard_normal((4000, 3))
     labels = (2.5 * scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
-    assert HeldOut(scores, labels, "observed").best_gain() == pytest.approx(2.5, rel=0.06)
+    assert HeldOut(scores, labels, "observed").calibration.gain == pytest.approx(2.5, rel=0.06)
 
 
 def test_a_few_right_answers_do_not_make_it_certain():
     held = HeldOut(np.eye(2)[[0, 1] * 4], np.array([0, 1] * 4), "equal")
-    assert special.expit(held.best_gain()) == pytest.approx(0.9, abs=1e-3)
+    assert special.expit(held.calibration.gain) == pytest.approx(0.9, abs=1e-3)
 
 
 def test_an_earlier_candidate_wins_unless_a_later_one_is_clearly_better():

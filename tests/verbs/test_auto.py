@@ -54,7 +54,7 @@ def test_one_image_of_each_class_is_enough(digits):
 def test_compares_on_a_sample_of_a_large_collection(digits, monkeypatch):
     monkeypatch.setattr("dpatch.model.auto._SAMPLE_IMAGES", 60)
     facts = PatchClassifier(clusters=64).fit(digits.train, digits.train_labels).info()
-    assert "on 60 held-out" in facts["choice"][0] and facts["images"] == 300
+    assert "on 200 held-out" in facts["choice"][0] and facts["images"] == 300
 
 
 @pytest.mark.parametrize("rule", ["vote", "naive-bayes"])
@@ -80,5 +80,5 @@ def test_tells_textures_of_photographs_apart():
 
     classifier = PatchClassifier(clusters=64).fit(*crops(24, 0))
     assert classifier.settings_.size == 84 and classifier.settings_.scales
-    assert sum("error" in line for line in classifier.info()["choice"]) >= 4
+    assert sum(": loss" in line for line in classifier.info()["choice"]) >= 4
     assert classifier.score(*crops(40, 1)) >= 0.95

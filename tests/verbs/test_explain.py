@@ -135,7 +135,7 @@ def test_bad_requests_get_one_line(voting, folders, tmp_path):
     Image.new("L", (8, 8)).save(image := tmp_path / "image.png")
     (tmp_path / "broken.png").write_bytes(b"not an image")
     for words, cause in [
-        ([folders[1]], "give one of them"),
+        ([folders[1], "-o", tmp_path / "why.png"], "at most 10 results"),
         ([tmp_path / "broken.png"], "broken.png"),
         ([image, "-o", image], "one of the inputs"),
         ([image, "-o", tmp_path / "why.txt"], "end the name with"),
@@ -143,3 +143,25 @@ def test_bad_requests_get_one_line(voting, folders, tmp_path):
     ]:
         done = cli("explain", voting, *words)
         assert done.code == 1 and cause in done.err and done.err.count("\n") == 1
+
+
+def test_blank_background_is_no_evidence():
+    rng, labels = np.random.default_rng(0), np.arange(60) % 2
+    images = np.zeros((60, 32, 32))
+    images[:, 12:20, 12:20] = rng.random((60, 8, 8)) / 2
+    images[labels == 1, 14:18, 12:20] += 0.5
+    recipe = HISTOGRAMS | {"size": 32, "clusters": 32, "pooling": (1, 2), "square_root": True}
+    why = dpatch.PatchClassifier(**recipe).fit(images[2:], labels[2:]).explain(images[1])
+    evidence = np.abs(why.to_xarray().evidence.diff("side").squeeze().values)
+    assert evidence[:5].mean() < 0.02 * evidence[12:20, 12:20].mean()
+
+
+def test_many_images_at_once(voting, folders, tmp_path):
+    paths = sorted(folders[1].glob("3/*.png"))[:3]
+    model = dpatch.load(voting)
+    assert [why.summary() for why in model.explain(paths)] == [
+        model.explain(path).summary() for path in paths
+    ]
+    for verb in ("explain", "search"):
+        each = [json.loads(cli(verb, voting, path, "--json").out) for path in paths]
+        assert json.loads(cli(verb, voting, *paths, "--json", "-o", tmp_path / "all.pdf").out) == each
