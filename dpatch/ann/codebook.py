@@ -39,6 +39,10 @@ def _statistics(
     return lbg.statistics(np.concatenate(batch), codebook)
 
 
+def sample_size(clusters: int, effort: lbg.Effort, total: int) -> int:
+    return min(max(*(step.batch for step in lbg.schedule(clusters, effort)), 20_000), total)
+
+
 def learn_codebook(
     journal: Journal,
     stage: str,
@@ -59,7 +63,7 @@ def learn_codebook(
 
     def learn() -> Ref:
         total = sum(part.count for part in parts)
-        wanted = min(max(max(step.batch for step in steps), 20_000), total)
+        wanted = sample_size(size, effort, total)
         sample = [part.thinned(wanted / total, seed + 1) for part in parts]
         count = min(max(math.ceil(wanted * dimensions / 2**21), 4), len(sample))
         tasks = [partial(_draw, store, sample[n::count], (seed, n), even) for n in range(count)]

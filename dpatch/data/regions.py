@@ -36,7 +36,7 @@ def shown_images(given: Any) -> tuple[Source, bool]:
         several = bool(items) and all(
             isinstance(item, str | os.PathLike) or getattr(item, "ndim", 0) > 1 for item in items
         )
-        source = open_source(given if several else [np.asarray(given)])
+        source = open_source(given if several else [given if hasattr(given, "ndim") else np.asarray(given)])
     return checked_count(source), several
 
 

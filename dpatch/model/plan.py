@@ -46,7 +46,9 @@ class Plan:
     cacheable_bytes: float
 
     def worker_bytes(self, runner: Runner) -> float:
-        return self.idle_bytes + self.task.size + min(self.cacheable_bytes, runner.cache)
+        return (
+            self.idle_bytes + runner.worker_threads * self.task.size + min(self.cacheable_bytes, runner.cache)
+        )
 
     def describe(self, runner: Runner) -> str:
         shards = f" in {self.shards:,} index shard{'s' * (self.shards > 1)}" if self.shards else ""

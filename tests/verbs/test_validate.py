@@ -57,7 +57,7 @@ def test_a_model_stays_modest_about_labels_that_mean_nothing(patients):
 
 def test_a_fold_is_predicted_as_by_a_fit_without_it(digits):
     images, labels = digits.train[:150], digits.train_labels[:150]
-    recipe = VOTING | {"dimensions": 0, "patch_size": 5, "index": "exact"}  # so nothing is shared
+    recipe = VOTING | {"reduction": "dct", "index": "exact"}  # which learns nothing from other images
     found = PatchClassifier(**recipe).validate(images, labels, folds=3)
     held = found.folds == 1
     alone = PatchClassifier(**recipe).fit(images[~held], labels[~held]).predict_proba(images[held])

@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 import numpy as np
 from scipy import sparse
 
-from dpatch.ann.codebook import learn_codebook
+from dpatch.ann.codebook import learn_codebook, sample_size
 from dpatch.clustering import lbg
 from dpatch.data.batches import Batch, Change, TrainingImages, cut
 from dpatch.describe.base import Descriptor, Need, PatchSet
@@ -20,6 +20,7 @@ from dpatch.heads.histograms.shards import MOST_ENTRIES, HistogramShard, Rows, r
 from dpatch.runtime.arrays import fingerprint
 from dpatch.runtime.cache import CACHE, arrays_of, key_of
 from dpatch.runtime.runner import bundles
+from dpatch.settings import Settings
 from dpatch.store.files import digest
 from dpatch.store.records import Record
 from dpatch.store.segments import Ref
@@ -44,6 +45,11 @@ def _stacked(rows: Sequence[Entries], bins: int) -> sparse.csr_array:
     return sparse.csr_array((values, columns, starts), (len(rows), bins))
 
 
+def _effort(settings: Settings) -> lbg.Effort:
+    """Soft assignment blurs the codebook, which therefore need not be as fine."""
+    return lbg.QUICK if settings.assignment == "soft" else lbg.THOROUGH
+
+
 class Counted(Record, frozen=True, kw_only=True):
     codebook: Ref
     histograms: list[HistogramShard] = []
@@ -57,8 +63,6 @@ class HistogramHead(Head):
     def counted(cls, training: TrainingPatches) -> Self:
         """With the codebook and the histograms, but no rule yet."""
         settings, rest, training = training.settings, training, training.shared
-        # Soft assignment blurs the codebook, which therefore need not be as fine.
-        effort = lbg.QUICK if settings.assignment == "soft" else lbg.THOROUGH
         shape = (settings.clusters, training.descriptor.dimensions)
         codebook = learn_codebook(
             training.job.journal,
@@ -67,7 +71,7 @@ class HistogramHead(Head):
             training.parts,
             shape,
             settings.seed,
-            effort=effort,
+            effort=_effort(settings),
         )
         head = cls.of(training, cls.State(codebook=codebook))._with_histograms_of(training)  # type: ignore[call-arg]
         return head if rest is training else HistogramHead.removed(head, rest)
@@ -181,10 +185,10 @@ class HistogramHead(Head):
         settings = descriptor.settings
         used: float = settings.bins
         if settings.assignment == "hard":
-            used = min(settings.bins, shape.patches * len(settings.pooling) * 0.6)
+            # As patches are alike, they fill about half the bins that they would fill at random.
+            used *= -0.45 * math.expm1(-shape.patches * len(settings.pooling) / settings.bins)
         stored = shape.views * min(8 * used, 4 * settings.bins)
-        sample = (
-            4.0 * descriptor.dimensions * min(math.ceil(shape.views * shape.patches), 256 * settings.clusters)
-        )
+        drawn = sample_size(settings.clusters, _effort(settings), math.ceil(shape.views * shape.patches))
+        sample = 4.0 * descriptor.dimensions * drawn
         need = Need(min(3 * stored, 2**26), "lower clusters or pooling")
         return Cost(stored, sample, (need,), cacheable=stored + sample)
