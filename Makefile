@@ -1,10 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo check test lint
 
 demo: .venv/installed
 	$(BIN)/dpatch demo
+
+# The tests that start no cluster and train no large model.
+QUICK := $(addprefix tests/,features clustering rules cells images data results test_settings.py \
+	kernels/test_scan.py store/test_format_1.py heads/test_held_out.py)
+
+check: lint
+	$(BIN)/python -m pytest -q --numprocesses 2 $(QUICK)
 
 test: .venv/installed
 	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile

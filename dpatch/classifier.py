@@ -198,12 +198,14 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
             grown = add(job, self.model_.store, source, self._reader.overrides, replace)
         return self._adopt(grown, self._folder, self.classes_.dtype)
 
-    def remove(self, paths: Location | Sequence[Location]) -> Self:
+    def remove(self, paths: Location | Sequence[Location], **table: Any) -> Self:
         """Take images out of the model's folder, by path or by folder. Arrays are called "image 0" and so on."""
         check_is_fitted(self)
         names = [paths] if isinstance(paths, str | os.PathLike) else paths
         with session(self._run) as job:
-            return self._adopt(remove(job, self.model_.store, names), self._folder, self.classes_.dtype)
+            return self._adopt(
+                remove(job, self.model_.store, names, checked(table)), self._folder, self.classes_.dtype
+            )
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Copy the model to `path`. Another model there is replaced only with `overwrite`."""

@@ -88,7 +88,7 @@ def add(
     _report("Added", before, after)
 
 
-@with_settings(RUN)
+@with_settings((*TABLE, *RUN))
 def remove(
     model: ModelPath,
     images: SeveralImages,
@@ -104,7 +104,7 @@ def remove(
 
     before = Model.open(model)
     with working(options, scheduler, workers) as job:
-        after = removing.remove(job, before.store, images)
+        after = removing.remove(job, before.store, images, options)
     _report("Removed", before, after)
 
 

@@ -12,7 +12,7 @@ from dpatch.errors import InputError
 from dpatch.settings import CONDITIONS, FIELDS, FLAG, STAGE, checked, read_config
 
 Images = Annotated[
-    str, typer.Argument(metavar="IMAGES", help="A folder, a CSV of path,label, an image or a store.")
+    str, typer.Argument(metavar="IMAGES", help="A folder, a label table, an image or a store.")
 ]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="The model's folder or URL.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")]

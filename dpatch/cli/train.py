@@ -50,7 +50,7 @@ def demo(scheduler: Scheduler = None, workers: Workers = None, *, options: dict[
 @with_settings(("value_range", "frames", *TABLE, *RUN))
 def ingest(
     source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="A folder, a CSV of path,label, or a zip archive.")
+        str, typer.Argument(metavar="SOURCE", help="A folder, a label table, or a zip archive.")
     ],
     store: Annotated[str, typer.Argument(metavar="STORE", help="Where the Zarr store goes.")],
     overwrite: Overwrite = False,
@@ -68,7 +68,7 @@ def ingest(
 
     images, target = open_source(source, options=options), Store.at(store)
     if images.held_out:
-        say(f"The store will not tell training images from others: {images.held_out}")
+        say(f"`fit` will refuse this store: {images.held_out}")
     with working(options, scheduler, workers, is_large(len(images))) as job:
         stored = ingesting.ingest(job, images, target, Settings.of(options), overwrite)
     say_unreadable(stored.failures, "left out; `dpatch info --json` lists them")

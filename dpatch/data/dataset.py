@@ -39,7 +39,7 @@ def open_store(path: Location) -> Any:
     """The images of a store, or the working images of a model, as an `xarray.Dataset`.
 
     `pixels` is a Dask array (image, y, x, channel), padded with zeros to the largest image. Each image
-    has a `path`, a `label`, and its own `height` and `width`. The coordinates `black`, `white`
+    has a `path`, a `label`, a `group`, and its own `height` and `width`. The coordinates `black`, `white`
     (NaN where the collection decides), `windowed`, `data_type` and `missing` say how its values are read.
     """
     import dask
@@ -75,6 +75,7 @@ def open_store(path: Location) -> Any:
     per_image = {
         "path": images.paths(),
         "label": stored.labels_of(images),
+        "group": images.group_names(),
         "height": shapes[:, 0],
         "width": shapes[:, 1],
         "black": ranges[:, 0],

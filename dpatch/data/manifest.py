@@ -23,6 +23,7 @@ class ImageManifest(Manifest, frozen=True, kw_only=True):
     failures: list[tuple[str, str]]  # path and cause
     removed: list[int] = []
     options: dict[str, Any] = {}  # how the files were read
+    held_out: str = ""  # what their table said of rows that are not for training
 
     def collection(self, store: Store) -> Collection:
         return Collection(store, self.images, self.key, self.removed)

@@ -212,13 +212,15 @@ def open_source(
     return source
 
 
-def spellings(given: str | os.PathLike[str]) -> list[list[str]]:
+def spellings(given: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> list[list[str]]:
     """For each thing that a path names, the image paths or folders under which a model may know it."""
     text = os.fspath(given)
     names = [locations.as_text(locations.resolve(text)), text]
     try:
-        source = open_source(text)
+        source = open_source(text, options=options)
     except InputError:
+        if os.path.isfile(text) and text.lower().endswith((".csv", ".tsv", ".xlsx")):
+            raise
         return [names]
     is_list = source.root is not None and Store(source.root).system.isfile(source.root) and len(source) > 1
     return [[path] for path in source.paths] if is_list else [names + source.paths]
@@ -295,6 +297,7 @@ def _from_store(store: Store) -> Source:
         failures=stored.failures,
         groups=groups if any(groups) else None,
         group_origin="the store" * any(groups),
+        held_out=stored.held_out and f"{store} must be ingested again: {stored.held_out}",
     )
 
 
@@ -323,6 +326,8 @@ def _from_labelled(given: Any) -> Source:
         source = _ArraySource(paths, None, None, stack.data, headers, options=headers.options)
     if (labels := per_image(stack, "label")) is not None:
         source.labels = plain_labels(labels, len(stack))
+    if (groups := per_image(stack, "group")) is not None and any(names := plain_groups(groups, len(stack))):
+        source.groups, source.group_origin = names, "the coordinate 'group'"
     return source
 
 

@@ -23,6 +23,7 @@ def ingest(
         manifest = ImageManifest(
             key=key,
             options=options,
+            held_out=source.held_out,
             classes=classes,
             ranges=found.ranges,
             images=found.collection.shards,

@@ -1,6 +1,7 @@
 """Taking images out of a model's answers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,10 +31,12 @@ def _matching(paths: Sequence[str], wanted: Sequence[Sequence[str]]) -> np.ndarr
     return going
 
 
-def remove(job: Job, store: Store, paths: Sequence[Location]) -> Model:
+def remove(
+    job: Job, store: Store, paths: Sequence[Location], options: Mapping[str, Any] | None = None
+) -> Model:
     """Each path is an image, a folder, a CSV file or a store. Images and folders need not exist any more."""
     with job.writing(store, "model", "remove") as (job, writer):
-        model, wanted = current(writer), [spelled for path in paths for spelled in spellings(path)]
+        model, wanted = current(writer), [spelled for path in paths for spelled in spellings(path, options)]
         old, change = model.manifest, digest("remove", wanted)
         if old.change == change:
             return unchanged(writer)

@@ -167,3 +167,18 @@ def test_predict_writes_every_classes_probability(digits, folders, tmp_path):
     rows = list(csv.DictReader(ok("predict", "model", folders[1], "--all-classes").splitlines()))
     written = [[float(row[f"p_{digit}"]) for digit in range(10)] for row in rows]
     assert np.allclose(written, dpatch.load("model").predict_proba(folders[1]), atol=1e-4)
+
+
+def test_a_store_keeps_what_its_table_says_of_groups_and_splits(patients, tmp_path):
+    table = write_table(tmp_path / "images", *patients)
+    ok("ingest", table, "store")
+    for given in ("store", dpatch.open_store("store")):
+        assert PatchClassifier(**VOTING).validate(given, folds=2).summary()["groups"] == 40
+    header, *rows = table.read_text().splitlines()
+    splits = [f"{row},{'train' if number < 100 else 'test'}" for number, row in enumerate(rows)]
+    table.write_text("\n".join([f"{header},split", *splits]))
+    ok("ingest", table, "mixed")
+    assert "ingested again" in refused("fit", "mixed", "model")
+    ok("fit", "store", "model", *flags(HISTOGRAMS))
+    ok("remove", "model", table, "--where", "split=test")
+    assert dpatch.load("model").info()["images"] == 100
