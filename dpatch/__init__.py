@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from dpatch.report.figures import plot
     from dpatch.runtime.clusters import local_cluster
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ClusterError",

@@ -75,3 +75,8 @@ def test_marks_are_obeyed_and_a_failure_is_noticed(workplace):
     assert Path("b.toml").read_text() == "seed = 1\n"
     with pytest.raises(AssertionError, match="page, line 1"):
         run("```sh\nfalse\ntrue\n```\n", "page")
+
+
+def test_nothing_installs_dpatch_from_an_index():
+    files = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("dpatch/**/*.py")]
+    assert not [file for file in files if re.search(r"pip install \W?dpatch", file.read_text("utf-8"))]

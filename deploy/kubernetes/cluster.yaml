@@ -14,7 +14,7 @@ spec:
         - {name: data, persistentVolumeClaim: {claimName: dpatch-data}}
       containers:
         - name: worker
-          image: registry.example.com/dpatch:0.2.0
+          image: registry.example.com/dpatch:0.3.0
           command: [dask, worker, "tls://dpatch-scheduler:8786", --name, $(DASK_WORKER_NAME), --nthreads, "1",
                     --memory-limit, 4GiB, --dashboard-address, "127.0.0.1:0"]
           resources:
@@ -30,7 +30,7 @@ spec:
       volumes: [*tls]
       containers:
         - name: scheduler
-          image: registry.example.com/dpatch:0.2.0
+          image: registry.example.com/dpatch:0.3.0
           command: [dask, scheduler, --protocol, tls, --host, 0.0.0.0, --port, "8786",
                     --dashboard-address, "0.0.0.0:8787"]
           env:

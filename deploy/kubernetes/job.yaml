@@ -15,14 +15,14 @@ spec:
         - {name: data, persistentVolumeClaim: {claimName: dpatch-data}}
       initContainers:
         - name: wait-for-scheduler
-          image: registry.example.com/dpatch:0.2.0
+          image: registry.example.com/dpatch:0.3.0
           command: [python, -c, "import sys, distributed; distributed.Client(sys.argv[1], timeout=600).close()",
                     "tls://dpatch-fit-scheduler:8786"]
           volumeMounts:
             - &tls-mount {name: tls, mountPath: /tls, readOnly: true}
       containers:
         - name: fit
-          image: registry.example.com/dpatch:0.2.0
+          image: registry.example.com/dpatch:0.3.0
           command: [dpatch, fit, /data/train, /data/model.zarr, --scheduler, "tls://dpatch-fit-scheduler:8786",
                     --wait, "600"]
           volumeMounts: &mounts
@@ -38,7 +38,7 @@ spec:
           volumes: *volumes
           containers:
             - name: worker
-              image: registry.example.com/dpatch:0.2.0
+              image: registry.example.com/dpatch:0.3.0
               command: [dask, worker, "tls://dpatch-fit-scheduler:8786", --name, $(DASK_WORKER_NAME),
                         --nthreads, "1", --memory-limit, 4GiB, --dashboard-address, "127.0.0.1:0"]
               resources:
@@ -52,7 +52,7 @@ spec:
           volumes: [*tls]
           containers:
             - name: scheduler
-              image: registry.example.com/dpatch:0.2.0
+              image: registry.example.com/dpatch:0.3.0
               command: [dask, scheduler, --protocol, tls, --host, 0.0.0.0, --port, "8786",
                         --dashboard-address, "127.0.0.1:8787"]
               ports:
