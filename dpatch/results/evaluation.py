@@ -10,7 +10,7 @@ import numpy as np
 
 from dpatch.results.positive import positive_class
 from dpatch.results.predictions import Predictions
-from dpatch.results.statistics import Estimate, area, balanced_share, class_aucs, share
+from dpatch.results.statistics import CROSS_VALIDATED_Z, Estimate, Z, area, balanced_share, class_aucs, share
 
 _BINS = 15
 
@@ -84,6 +84,10 @@ class Evaluation:
             return np.arange(len(self.counted))
         return np.unique(self.groups[self.counted], return_inverse=True)[1]
 
+    @property
+    def _z(self) -> float:
+        return Z if self.folds is None else CROSS_VALIDATED_Z
+
     def _scores(self, column: int) -> np.ndarray:
         """What ranks the counted images for a class."""
         if len(self.names) != 2:
@@ -128,7 +132,7 @@ class Evaluation:
                 "bin": (place / bins, (place + 1) / bins),
                 "images": int((rows := places == place).sum()),
                 "confidence": float(confidences[rows].mean()),
-                **_fields("accuracy", share(self.right[rows], self._groups[rows])),
+                **_fields("accuracy", share(self.right[rows], self._groups[rows], z=self._z)),
             }
             for place in np.unique(places).tolist()
         ]
@@ -150,27 +154,30 @@ class Evaluation:
         rows = self.counted[first[~mixed]]
         paths = [self.predictions.paths[row] for row in rows]
         predictions = Predictions(paths, self.predictions.classes, means, [""] * len(rows))
-        return Evaluation(predictions, [self.labels[row] for row in rows], positive=self.positive)
+        folds = None if self.folds is None else self.folds[rows]
+        return Evaluation(
+            predictions, [self.labels[row] for row in rows], positive=self.positive, folds=folds
+        )
 
     def _against_the_rest(self, column: int, auc: Estimate | None) -> dict[str, Any]:
         members, chosen, groups = self._true == column, self._predicted == column, self._groups
         return (
             _fields("auc", auc)
-            | _fields("sensitivity", share(chosen[members], groups[members]))
-            | _fields("specificity", share(~chosen[~members], groups[~members]))
-            | _fields("precision", share(members[chosen], groups[chosen]))
+            | _fields("sensitivity", share(chosen[members], groups[members], z=self._z))
+            | _fields("specificity", share(~chosen[~members], groups[~members], z=self._z))
+            | _fields("precision", share(members[chosen], groups[chosen], z=self._z))
         )
 
     @cached_property
     def _figures(self) -> dict[str, Any]:
         """Those that images and pooled groups both have."""
         wrong, groups, columns = ~self.right, self._groups, range(len(self.names))
-        aucs, macro = class_aucs(area(self._scores(k), self._true == k, groups) for k in columns)
+        aucs, macro = class_aucs((area(self._scores(k), self._true == k, groups) for k in columns), self._z)
         aucs += [None] * len(self.unknown_labels)
         figures = {
-            **_fields("error_rate", share(wrong, groups), "interval"),
+            **_fields("error_rate", share(wrong, groups, z=self._z), "interval"),
             "errors": int(wrong.sum()),
-            **_fields("balanced_error_rate", balanced_share(wrong, groups, self._true)),
+            **_fields("balanced_error_rate", balanced_share(wrong, groups, self._true, self._z)),
             **_fields("auc", macro),
         }
         if self.positive is not None:

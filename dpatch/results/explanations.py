@@ -124,7 +124,7 @@ class Cluster(NamedTuple):
 
     label: Any
     number: int
-    weight: float  # for this class, less the mean over the classes
+    weight: float  # for this class, less the mean over the classes; under `fisher`, the length of its weights
     paths: list[str]
     tiles: np.ndarray  # (members, side, side, 3) uint8: each patch is the middle third of its tile
     column: int | None = None  # the place of `label` in the model's classes, which gives it its colour

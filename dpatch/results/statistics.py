@@ -13,6 +13,9 @@ import numpy as np
 
 Z = 1.96
 
+# In a cross-validation two like images each sway the other's prediction, which up to doubles a figure's variance.
+CROSS_VALIDATED_Z = Z * math.sqrt(2)
+
 
 class Estimate(NamedTuple):
     value: float
@@ -57,14 +60,16 @@ def effective_size(
     return max(min(size, 1 / _squares(weights)), 1.0)
 
 
-def share(hits: np.ndarray, groups: np.ndarray, weights: np.ndarray | None = None) -> Estimate | None:
+def share(
+    hits: np.ndarray, groups: np.ndarray, weights: np.ndarray | None = None, z: float = Z
+) -> Estimate | None:
     """The share of true `hits` (images,), with Wilson's interval at the effective size. None of no images."""
     if not len(hits):
         return None
     value = float(np.average(hits, weights=weights))
     weights = np.full(len(hits), 1 / len(hits)) if weights is None else weights / weights.sum()
     size = effective_size(hits - value, weights, groups, value * (1 - value), miss=1)
-    low, high = wilson_interval(value * size, size)
+    low, high = wilson_interval(value * size, size, z)
     return Estimate(value, min(low, value), max(high, value))
 
 
@@ -77,12 +82,16 @@ def _widened(mean: Estimate, parts: Sequence[Estimate]) -> Estimate:
     )
 
 
-def balanced_share(hits: np.ndarray, groups: np.ndarray, classes: np.ndarray) -> Estimate | None:
+def balanced_share(
+    hits: np.ndarray, groups: np.ndarray, classes: np.ndarray, z: float = Z
+) -> Estimate | None:
     """The mean over `classes` (images,) of each one's share of `hits`."""
     counts = np.bincount(classes)
-    mean = share(hits, groups, 1 / counts[classes])
+    mean = share(hits, groups, 1 / counts[classes], z)
     members = (classes == k for k in np.flatnonzero(counts))
-    return mean and _widened(mean, [part for rows in members if (part := share(hits[rows], groups[rows]))])
+    return mean and _widened(
+        mean, [part for rows in members if (part := share(hits[rows], groups[rows], z=z))]
+    )
 
 
 def placements(positives: np.ndarray, negatives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +122,7 @@ def area(scores: np.ndarray, positive: np.ndarray, groups: np.ndarray) -> Area |
     return Area(value, influence, 1 / (m * n), ((m + n) / 2 - 1) / (m * n))
 
 
-def auc(area: Area) -> Estimate:
+def auc(area: Area, z: float = Z) -> Estimate:
     """Newcombe's score interval on Hanley and McNeil's variance, scaled up if the groups vary by more."""
 
     def variance(theta: float) -> float:
@@ -127,7 +136,7 @@ def auc(area: Area) -> Estimate:
         inside = area.value  # by bisection, since a root finder would stop at once at an area of 0 or 1
         for _ in range(40):
             middle = (inside + outside) / 2
-            if (middle - area.value) ** 2 <= Z * Z * scale * variance(middle):
+            if (middle - area.value) ** 2 <= z * z * scale * variance(middle):
                 inside = middle
             else:
                 outside = middle
@@ -136,16 +145,16 @@ def auc(area: Area) -> Estimate:
     return Estimate(area.value, limit(0.0), limit(1.0))
 
 
-def class_aucs(areas: Iterable[Area | None]) -> tuple[list[Estimate | None], Estimate | None]:
+def class_aucs(areas: Iterable[Area | None], z: float = Z) -> tuple[list[Estimate | None], Estimate | None]:
     """Each class's estimate, and that of their mean. Only one area is in memory at a time."""
     estimates: list[Estimate | None] = []
     total = None
     for one in areas:
-        estimates.append(one and auc(one))
+        estimates.append(one and auc(one, z))
         if one:
             total = Area(*map(operator.add, total, one)) if total else one
     if not total:
         return estimates, None
     k = len(parts := [estimate for estimate in estimates if estimate])
     mean = Area(total.value / k, total.influence / k, total.pairs / k**2, total.singles / k**2)
-    return estimates, _widened(auc(mean), parts)
+    return estimates, _widened(auc(mean, z), parts)

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -191,3 +192,18 @@ def test_the_probabilities_of_all_classes():
         ("x", 3, "1.000000", "", "1", "1e-12"),
         ("y", "", "", "empty", "", ""),
     ]
+
+
+def test_a_cross_validations_interval_covers_chance():
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import KFold, cross_val_predict
+
+    covered, folds = [], np.arange(60) // 12
+    for rng in map(np.random.default_rng, range(120)):
+        rows, labels = rng.standard_normal((60, 80)), np.arange(60) % 2
+        second = 1 / (1 + np.exp(0.5 - cross_val_predict(Ridge(50), rows, labels, cv=KFold(5))))
+        found = dataclasses.replace(
+            evaluation_of(np.c_[1 - second, second], list("ab" * 30), ["a", "b"]), folds=folds
+        )
+        covered.append(np.sum(np.array(found.summary()["auc_interval"]) < 0.5) == 1)
+    assert np.mean(covered) >= 0.94
