@@ -1,39 +1,46 @@
-"""The preset `auto` on every set, what it costs, and what each ingredient adds.
+"""The preset `auto` on every set, with and without a network, and what each ingredient adds.
 
-python benchmarks/accuracy.py DATA [SET ...] [rare] [koelsch] [cost] [ingredients]
+python benchmarks/accuracy.py DATA [SET ...] [network] [rare] [koelsch] [ingredients]
 """
 
 import sys
+import time
 from dataclasses import replace
-from pathlib import Path
 
-import dask
 import numpy as np
-from common import CALTECH_TASKS, fashion, machine, markdown, split_of, timed
+from common import CALTECH_TASKS, fashion, machine, markdown, split_of
 
 from dpatch import PatchClassifier
-from dpatch.data.folds import even_sample
 from dpatch.data.sources import open_source
 from dpatch.model.calibration import Trainee
 from dpatch.model.training import Training
 from dpatch.runtime.session import session
 from dpatch.settings import Settings
 
-SETS = (*CALTECH_TASKS, "orl", "coil-occluded", "bloodcells", "mednist", "usps", "fashion")
+SETS = (
+    "bloodcells",
+    "coil-occluded",
+    "plankton",
+    "kth-tips",
+    "rsscn7",
+    "flowers17",
+    *CALTECH_TASKS,
+    "orl",
+    "mednist",
+    "usps",
+    "fashion",
+)
 
-# What is taken away from each of the two recipes.
+# What is taken away from the recipe of Fisher vectors, and the sets with their views.
 WITHOUT = {
-    "histograms": {
-        "nothing": {},
-        "patch normalisation": {"normalise": False},
-        "whitening": {"whiten": False},
-        "several scales": {"scales": ()},
-        "soft assignment": {"assignment": "hard"},
-        "spatial pooling": {"pooling": (1,)},
-        "square roots": {"square_root": False},
-    },
-    "voting": {"nothing": {}, "patch normalisation": {"normalise": False}, "position": {"position": 0.0}},
+    "nothing": {},
+    "views": {"views": "none", "stride": 2},
+    "appearance": {"appearance": False, "colour": False},
+    "position": {"position": 0.0},
+    "several scales": {"scales": ()},
+    "squeeze": {"squeeze": 0.0, "prior_variance": 1000.0},
 }
+VIEWS = {"plankton": "rotate", "rsscn7": "rotate", "flowers17": "mirror"}
 
 
 def load(data, name):
@@ -45,43 +52,42 @@ def load(data, name):
     )
 
 
-def measure(data, name, cost):
-    train, test = load(data, name)
-    classifier, seconds = timed(PatchClassifier().fit, *train)
-    with dask.config.set(num_workers=1 if name in CALTECH_TASKS else None):
-        evaluation, predicting = timed(classifier.evaluate, *test)
-    summary = evaluation.summary()
+def measure(data, name, network):
+    (train, test), started = load(data, name), time.process_time()
+    classifier = PatchClassifier(network=network).fit(*train)
+    fitted = time.process_time()
+    summary = classifier.evaluate(*test).summary()
     print(
-        f"{name}: error {summary['error_rate']:.2%}, "
-        f"calibration error {summary['calibration_error']:.3f}, fit {seconds:.0f} s"
+        f"{name}: error {summary['error_rate']:.2%}, calibration error {summary['calibration_error']:.3f}, "
+        f"fit {fitted - started:.0f} CPU-seconds, "
+        f"{summary['images'] / (time.process_time() - fitted):.0f} images a CPU-second"
     )
-    if name in CALTECH_TASKS:
-        print(f"  {summary['images'] / predicting:.0f} images per second on one core")
-    if cost:
-        print(
-            f"  the chosen recipe alone: {timed(PatchClassifier(**classifier.settings_.stored()).fit, *train)[1]:.0f} s"
-        )
     print(*(f"  {line}" for line in classifier.info()["choice"]), sep="\n", flush=True)
 
 
 def rare_classes(data):
-    """USPS with the digits 3, 5 and 8 cut to a twentieth."""
+    """Two USPS digits, of which one has two or three training images. Means of five draws."""
     train, test = split_of(data, "usps")
-    paths = [
-        path
-        for folder in sorted(train.iterdir())
-        for path in sorted(folder.iterdir())[:: 20 if folder.name in "358" else 1]
-    ]
-    summary = PatchClassifier().fit(paths, [path.parent.name for path in paths]).evaluate(test).summary()
-    errors = {
-        name: f"{own['errors'] / own['images']:.1%}"
-        for name, own in summary["classes"].items()
-        if name in "358"
-    }
-    print(
-        f"rare classes: balanced error {summary['balanced_error_rate']:.1%}; errors of the rare ones {errors}",
-        flush=True,
-    )
+    for common, rare, many, few in (("7", "9", 400, 2), ("4", "9", 600, 3)):
+        tests = [sorted((test / digit).iterdir()) for digit in (common, rare)]
+        for count in (few, many):
+            figures = []
+            for rng in map(np.random.default_rng, range(5)):
+                first, second = (
+                    rng.permutation(sorted((train / digit).iterdir())) for digit in (common, rare)
+                )
+                classifier = PatchClassifier().fit([*first[:count], *second[:few]], [0] * count + [1] * few)
+                right = np.concatenate(
+                    [classifier.predict_proba(paths)[:, k] for k, paths in enumerate(tests)]
+                )
+                recalls = [some.mean() for some in np.split(right > 0.5, [len(tests[0])])]
+                figures.append([*recalls, 1 - right[right < 0.5].mean()])
+            recall, rare_recall, confidence = np.nanmean(figures, axis=0)
+            print(
+                f"{common} and {rare} at {count}:{few}: recalls {recall:.2f} and {rare_recall:.2f}, "
+                f"confidence when wrong {confidence:.2f}",
+                flush=True,
+            )
 
 
 def koelsch(data):
@@ -101,41 +107,25 @@ def koelsch(data):
 
 def ingredients(data):
     """Errors on held-out training images, with one ingredient taken away at a time."""
-    columns = {
-        ("histograms", "caltech"): 400,
-        ("histograms", "fashion"): 3000,
-        ("voting", "coil-occluded"): 360,
-    }
-    rows = {}
-    for (family, name), count in columns.items():
-        source = open_source(*load(data, name)[0])
-        chosen = even_sample(np.unique(source.labels, return_inverse=True)[1], count, 0)
-        images = (
-            fashion("train")[0][chosen] if name == "fashion" else [Path(source.paths[row]) for row in chosen]
-        )
-        training = Training.of(open_source(images, [source.labels[row] for row in chosen]), {"index": "scan"})
+    rows = {ingredient: [] for ingredient in WITHOUT}
+    for name, views in VIEWS.items():
+        training = Training.of(open_source(*load(data, name)[0]), {"rule": "fisher", "views": views})
         with session(Settings()) as job, job.scratch() as folder:
-            job, recipe = job.within(folder), training.recipes[family]
-            stored = training.ingest(job, recipe).collection
-            for ingredient, changes in WITHOUT[family].items():
-                trainee = Trainee(job, stored, len(training.classes), replace(recipe, **changes))
-                change = "disturbed" if family == "voting" else 0
-                error = trainee.held_out(trainee.patches.folds.positions, change).error()
-                rows.setdefault(ingredient, {})[family, name] = f"{100 * error:.1f}"
-    head = ("Without", *(f"{family}, {name}" for family, name in columns))
-    print(
-        markdown(
-            head,
-            [(ingredient, *(own.get(column, "") for column in columns)) for ingredient, own in rows.items()],
-        )
-    )
+            job = job.within(folder)
+            stored = training.ingest(job, training.first).collection
+            for ingredient, changes in WITHOUT.items():
+                trainee = Trainee(job, stored, len(training.classes), replace(training.first, **changes))
+                rows[ingredient].append(
+                    f"{100 * trainee.held_out(trainee.patches.folds.positions).error():.1f}"
+                )
+    print(markdown(("Without", *VIEWS), [(ingredient, *errors) for ingredient, errors in rows.items()]))
 
 
 if __name__ == "__main__":
     print(machine())
-    wanted = sys.argv[2:] or [*SETS, "rare", "koelsch", "cost", "ingredients"]
+    wanted = sys.argv[2:] or [*SETS, "rare", "koelsch", "ingredients"]
     for part in wanted:
         if part in SETS:
-            measure(sys.argv[1], part, "cost" in wanted)
-        elif part != "cost":
+            measure(sys.argv[1], part, "dinov2-small" if "network" in wanted else None)
+        elif part != "network":
             {"rare": rare_classes, "koelsch": koelsch, "ingredients": ingredients}[part](sys.argv[1])

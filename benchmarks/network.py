@@ -1,9 +1,10 @@
 """Compares a network's tokens and speed with those of transformers, on one core, by CPU time.
 
-    python benchmarks/network.py [NETWORK] [--size 224 224] [--seconds 3]
+    python benchmarks/network.py [NETWORK] [--size 224 224] [--seconds 3] [--images FOLDER]
 
 Run it in an environment that also has torch and transformers. The images are scikit-learn's two
-photographs and their quarters. Speed is that of the network alone, from an image in memory.
+photographs and their quarters. Speed is that of the network alone, from an image in memory. With a FOLDER of classes,
+it is also that of `transform` from its files, beside transformers in batches of 8.
 """
 
 import argparse
@@ -67,6 +68,32 @@ def images_per_second(describe: Describe, image: np.ndarray, seconds: float) -> 
     return count / elapsed
 
 
+def from_files(name: str, folder: str) -> None:
+    import torch
+    from transformers import AutoModel
+
+    from dpatch import PatchClassifier
+
+    paths = sorted(Path(folder).glob("*/*"))[::3]
+    ours = PatchClassifier(network=name, rule="fisher", network_size=224).fit(
+        paths[::4], [path.parent.name for path in paths[::4]]
+    )
+    theirs = AutoModel.from_pretrained(SHORT_NAMES.get(name, (name,))[0], dtype=torch.float32).eval()
+
+    @torch.inference_mode()
+    def batches(paths: list[Path]) -> None:
+        for start in range(0, len(paths), 8):
+            images = [Image.open(path).convert("RGB").resize((224, 224)) for path in paths[start : start + 8]]
+            pixels = (np.stack(images, dtype=np.float32) / 255 - 0.45) / 0.225
+            theirs(torch.from_numpy(pixels).permute(0, 3, 1, 2)).last_hidden_state.mean(1)
+
+    for label, embed in (("transformers", batches), ("dpatch", ours.transform)):
+        embed(paths[:8])
+        start = time.process_time()
+        embed(paths)
+        print(f"From files, {label}: {len(paths) / (time.process_time() - start):.1f} images a second")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -74,6 +101,7 @@ def main() -> None:
     parser.add_argument("network", nargs="?", default="dinov2-small")
     parser.add_argument("--size", type=int, nargs=2, default=(224, 224), metavar=("HEIGHT", "WIDTH"))
     parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--images", metavar="FOLDER")
     arguments = parser.parse_args()
     name, images = arguments.network, photographs(*arguments.size)
     runners = {
@@ -93,6 +121,8 @@ def main() -> None:
         speed = images_per_second(runners[label], images[0], arguments.seconds)
         difference = np.abs(found - reference).max()
         print(f"| {label} | {speed:.1f} | {cosines.mean():.4f} | {cosines.min():.4f} | {difference:.2g} |")
+    if arguments.images:
+        from_files(name, arguments.images)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ from dpatch.settings import FIELDS, STAGE, Settings, checked
 from dpatch.store.files import Location, Store
 from dpatch.verbs import audit, index, info, search
 from dpatch.verbs.add import add
+from dpatch.verbs.embed import embed
 from dpatch.verbs.evaluate import evaluate
 from dpatch.verbs.explain import explain
 from dpatch.verbs.fit import fit
@@ -100,6 +101,15 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
         best = self.predict_proba(images, **table).argmax(axis=1)
         return self.classes_[best]
 
+    def transform(self, images: Any, pooled: bool = False, **table: Any) -> np.ndarray:
+        """(images, n): a vector for each. `pooled` takes in the mirrored or turned views that the model pools."""
+        source = self._open(images, table)
+        with session(self._run) as job:
+            vectors, errors = embed(job, self._reader, source, pooled)
+        if failures := [*filter(all, zip(source.paths, errors, strict=True)), *source.failures]:
+            raise InputError(": ".join(failures[0]))
+        return vectors
+
     def evaluate(
         self,
         images: Any,
@@ -149,7 +159,9 @@ class PatchClassifier(ClassifierMixin, BaseEstimator, _Parameters):
         """The clusters that a linear rule weighs most for each class, with member patches."""
         self._reader.require_images()
         if not any(member.head.cluster_weights() for member in self.model_.members):
-            raise InputError("this model weighs no clusters; fit one with a linear rule, such as loglinear")
+            raise InputError(
+                "this model weighs no clusters; fit one on pixels, with the rule fisher or loglinear"
+            )
         with session(self._run) as job:
             return top_clusters(job, self.model_, count)
 

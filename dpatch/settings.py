@@ -1,132 +1,36 @@
 """Every setting, defined once for Python, the command line and TOML."""
 
 import difflib
-import math
-import numbers
 import os
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from dpatch.errors import InputError
-
-T = TypeVar("T")
+from dpatch.setting_kinds import (
+    COLUMN,
+    CONDITIONS,
+    FLAG,
+    FOLDER,
+    LONGEST_SIDE,
+    Kind,
+    as_encoding,
+    byte_count,
+    items_of,
+    one_of,
+    real_number,
+    rising_pair,
+    several,
+    table_name,
+    whole_number,
+    window_sides,
+)
 
 TANGENTS = ("shift-x", "shift-y", "scale", "rotate", "stretch", "shear", "brightness", "thickness")
 
 _NOT_STORED = ("table", "run")
-
-# The longest side of a working image. A patch's id has 14 bits for each coordinate.
-LONGEST_SIDE = 8192
-
-
-@dataclass(frozen=True)
-class Kind:
-    """What a setting takes: in words, and as a function that converts a value or raises ValueError."""
-
-    words: str
-    convert: Callable[[Any], Any]
-
-
-def _number(low: float, high: float = math.inf, *, whole: bool = False) -> Kind:
-    def convert(value: Any) -> float:
-        if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
-            raise ValueError
-        number = float(value)
-        if not (math.isfinite(number) and low <= number <= high) or (whole and number % 1):
-            raise ValueError
-        return int(number) if whole else number
-
-    bounds = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:,}"
-    return Kind(f"a {'whole ' if whole else ''}number {bounds}", convert)
-
-
-def _whole(low: int, high: float = math.inf) -> Kind:
-    return _number(low, high, whole=True)
-
-
-def _one_of(*choices: str) -> Kind:
-    return Kind(
-        "one of " + ", ".join(choices), lambda value: choices[choices.index(str(value).strip().lower())]
-    )
-
-
-def _name(*usual: str) -> Kind:
-    """A name in a table that programs may add to. Whoever has the table checks it, with `chosen`."""
-    return Kind(_one_of(*usual).words, lambda value: str(value).strip().lower())
-
-
-def chosen(table: Mapping[str, T], setting: str, name: str) -> T:
-    if name not in table:
-        raise InputError(f"{setting} cannot be {name!r}; give {_one_of(*table).words}")
-    return table[name]
-
-
-def _items(value: Any) -> list[Any]:
-    if isinstance(value, str):
-        return [item for item in value.split(",") if item.strip()]
-    return list(value) if isinstance(value, Iterable) else [value]
-
-
-def _several(item: Kind, least: int = 1, most: int = 32) -> Kind:
-    def convert(value: Any) -> tuple[Any, ...]:
-        converted = tuple(dict.fromkeys(map(item.convert, _items(value))))
-        if not least <= len(converted) <= most:
-            raise ValueError
-        return converted
-
-    return Kind(f"a list of up to {most} items, each {item.words}", convert)
-
-
-def _scales(value: Any) -> tuple[int, ...]:
-    side = _whole(2, LONGEST_SIDE)
-    if isinstance(value, str) and ":" in value:
-        smallest, step, largest = value.split(":")
-        value = range(side.convert(smallest), side.convert(largest) + 1, _whole(1).convert(step))
-        return _several(side).convert(value)
-    return tuple(sorted(_several(side, least=0).convert(value)))
-
-
-def _value_range(value: Any) -> tuple[float, float]:
-    low, high = map(_number(-math.inf).convert, _items(value))
-    if low >= high:
-        raise ValueError
-    return low, high
-
-
-def _bytes(value: Any) -> int:
-    from dask.utils import parse_bytes
-
-    return int(_number(1e8).convert(parse_bytes(value)))
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
-        raise ValueError
-    return str(value).strip()
-
-
-def _conditions(value: Any) -> tuple[str, ...]:
-    if isinstance(value, Mapping):
-        value = [
-            f"{column}={cell}"
-            for column, cells in value.items()
-            for cell in ([cells] if isinstance(cells, str) else _items(cells))
-        ]
-    conditions = tuple(map(_text, [value] if isinstance(value, str) else value))
-    if not all(condition.find("=") > 0 for condition in conditions):
-        raise ValueError
-    return conditions
-
-
-def _encoding(value: Any) -> str:
-    try:
-        "".encode(name := _text(value))
-    except LookupError:
-        raise ValueError from None
-    return name
 
 
 def _partner(value: Any) -> dict[str, Any]:
@@ -136,18 +40,13 @@ def _partner(value: Any) -> dict[str, Any]:
     return own
 
 
-FLAG = Kind("true or false", lambda value: bool((False, True).index(value)))
-CONDITIONS = Kind("COLUMN=VALUE, once or several times", _conditions)
-_COLUMN = Kind("a column's name, or its number from 1", _text)
-_FOLDER = Kind("a folder or URL", os.fspath)
-
-
 def _setting(default: Any, stage: str, kind: Kind, help: str, only: Mapping[str, Any] | None = None) -> Any:
     """The setting has an effect `only` where each of these other settings is, or lists, one of the values."""
     return field(default=default, metadata={"stage": stage, "kind": kind, "help": help, "only": only or {}})
 
 
-_LOGLINEAR, _VARIANCE = {"rule": {"loglinear"}}, {"points": {"variance"}}
+_LOGLINEAR, _VARIANCE = {"rule": {"loglinear", "fisher"}}, {"points": {"variance"}}
+_NETWORK = {"descriptor": {"network"}}
 
 
 @dataclass(frozen=True)
@@ -157,166 +56,231 @@ class Settings:
     preset: str = _setting(
         "auto",
         "job",
-        _one_of("auto", "koelsch2004", "deselaers2005"),
+        one_of("auto", "koelsch2004", "deselaers2005"),
         "The recipe that fills in whatever is not given.",
     )
-    seed: int = _setting(0, "job", _whole(0, 2**31 - 1), "Seed of every random choice.")
+    seed: int = _setting(0, "job", whole_number(0, 2**31 - 1), "Seed of every random choice.")
 
     value_range: tuple[float, float] | None = _setting(
         None,
         "images",
-        Kind("two rising numbers, LOW,HIGH", _value_range),
+        Kind("two rising numbers, LOW,HIGH", rising_pair),
         "The pixel values that mean black and white.",
     )
     frames: str = _setting(
         "refuse",
         "images",
-        _one_of("refuse", "first", "middle", "mean", "max"),
+        one_of("refuse", "first", "middle", "mean", "max"),
         "What to do with several pages, or more than four channels.",
     )
-    size: int = _setting(0, "images", _whole(0, LONGEST_SIDE), "Scale the shorter side to this; 0 keeps it.")
+    size: int = _setting(
+        0, "images", whole_number(0, LONGEST_SIDE), "Scale the shorter side to this; 0 keeps it."
+    )
     height: int = _setting(
-        0, "images", _whole(0, LONGEST_SIDE), "Scale the height to this, in place of size."
+        0, "images", whole_number(0, LONGEST_SIDE), "Scale the height to this, in place of size."
     )
 
-    descriptor: str = _setting("pixels", "points", _name("pixels"), "What a patch's vector is made from.")
+    descriptor: str = _setting(
+        "pixels", "points", table_name("pixels", "network"), "What a patch's vector is made from."
+    )
+    network: str | None = _setting(
+        None,
+        "points",
+        Kind("dinov2-small, a hub name, a checkpoint's folder or an .onnx file", os.fspath),
+        "A pretrained network, whose tokens are patches.",
+        _NETWORK,
+    )
+    network_size: int = _setting(
+        224,
+        "points",
+        whole_number(0, 2048),
+        "The network gets the area of a square of this side; 0 keeps the size.",
+        _NETWORK,
+    )
+    depths: tuple[int, ...] = _setting(
+        (),
+        "projection",
+        several(whole_number(1), least=0),
+        "The network's depths to take; empty for four, evenly spaced.",
+        _NETWORK,
+    )
     colour: bool = _setting(False, "points", FLAG, "Keep colour.")
     augment: str = _setting(
         "none",
         "points",
-        _one_of("none", "mirror", "rotate"),
+        one_of("none", "mirror", "rotate"),
         "Also train on mirrored copies, or on all eight mirrored and quarter-turned ones.",
     )
     two_bin: bool = _setting(
         False, "points", FLAG, "Map an image's minimum, median and maximum to 0, 1/2 and 1."
     )
-    patch_size: int = _setting(11, "points", _whole(2, 64), "Side of a patch, in pixels.")
+    patch_size: int = _setting(11, "points", whole_number(2, 64), "Side of a patch, in pixels.")
     scales: tuple[int, ...] = _setting(
         (),
         "points",
-        Kind("up to 32 sides, as 8,16,32 or SMALLEST:STEP:LARGEST", _scales),
+        Kind("up to 32 sides, as 8,16,32 or SMALLEST:STEP:LARGEST", window_sides),
         "Sides of the windows that are rescaled to patch_size; empty for that size alone.",
     )
     points: tuple[str, ...] = _setting(
         ("variance",),
         "points",
-        _several(_one_of("variance", "salient", "grid", "dense", "even"), most=5),
+        several(one_of("variance", "salient", "grid", "dense", "even", "tapered"), most=6),
         "Where patches are taken.",
     )
     threshold: float = _setting(
-        0.001, "points", _number(0), "Least variance of a variance point, for grey from 0 to 1.", _VARIANCE
+        0.001,
+        "points",
+        real_number(0),
+        "Least variance of a variance point, for grey from 0 to 1.",
+        _VARIANCE,
     )
     patches: int = _setting(
         1000,
         "points",
-        _whole(1, 1_000_000),
+        whole_number(1, 1_000_000),
         "Most variance or even points in an image.",
         {"points": {"variance", "even"}},
     )
     least_patches: int = _setting(
-        1, "points", _whole(1, 1_000_000), "Fewest variance points, even below the threshold.", _VARIANCE
+        1,
+        "points",
+        whole_number(1, 1_000_000),
+        "Fewest variance points, even below the threshold.",
+        _VARIANCE,
     )
     salient_points: int = _setting(
         1000,
         "points",
-        _whole(1, 1_000_000),
+        whole_number(1, 1_000_000),
         "Most salient points in an image, per scale.",
         {"points": {"salient"}},
     )
     stride: int = _setting(
-        1, "points", _whole(1, LONGEST_SIDE), "Spacing of dense points and of candidates for variance points."
+        1,
+        "points",
+        whole_number(1, LONGEST_SIDE),
+        "Spacing of dense points and of candidates for variance points.",
     )
     margin: int = _setting(
-        0, "points", _whole(0, 32), "How far those patches may reach past the border, up to half a patch."
+        0,
+        "points",
+        whole_number(0, 32),
+        "How far those patches may reach past the border, up to half a patch.",
     )
     padding: str = _setting(
         "border",
         "points",
-        _one_of("border", "zero"),
+        one_of("border", "zero"),
         "What lies outside an image: the median of its border, or 0.",
     )
 
     sobel: bool = _setting(False, "projection", FLAG, "Use the two Sobel responses in place of the pixels.")
     normalise: bool = _setting(False, "projection", FLAG, "Normalise each patch's brightness and contrast.")
-    reduction: str = _setting("pca", "projection", _one_of("pca", "dct"), "How a patch becomes a vector.")
+    appearance: bool = _setting(
+        False,
+        "projection",
+        FLAG,
+        "Cut patches in grey, and add their brightness, colour and contrast as dimensions.",
+    )
+    reduction: str = _setting(
+        "pca", "projection", one_of("pca", "dct", "none"), "How a patch becomes a vector."
+    )
     dimensions: int = _setting(
-        40, "projection", _whole(1, 4096), "Coefficients to keep, at most all of a patch's."
+        40, "projection", whole_number(1, 4096), "Coefficients to keep, at most all of a patch's."
     )
     whiten: bool = _setting(False, "projection", FLAG, "Give the coefficients about equal variance.")
     position: float = _setting(
-        0.0, "projection", _number(0, 100), "Weight of a patch's position, as two more dimensions."
+        0.0, "projection", real_number(0, 100), "Weight of a patch's position, as two more dimensions."
     )
 
     rule: str = _setting(
         "kernel",
         "rule",
-        _name("vote", "kernel", "nearest", "naive-bayes", "gaussian", "loglinear"),
+        table_name("vote", "kernel", "nearest", "naive-bayes", "gaussian", "loglinear", "fisher"),
         "The decision rule.",
+    )
+    views: str = _setting(
+        "none",
+        "rule",
+        one_of("none", "mirror", "turn", "rotate"),
+        "Pool each image with its mirror image, its four quarter turns, or all eight of both.",
     )
 
     distance: str = _setting(
         "euclidean",
         "index",
-        _one_of("euclidean", "tangent"),
+        one_of("euclidean", "tangent"),
         "Distance between patches, for vote and kernel.",
     )
     tangents: tuple[str, ...] = _setting(
         TANGENTS[:7],
         "index",
-        _several(_one_of(*TANGENTS), most=8),
+        several(one_of(*TANGENTS), most=8),
         "The changes that the tangent distance ignores.",
         {"distance": {"tangent"}},
     )
     index: str = _setting(
-        "auto", "index", _one_of("auto", "nndescent", "scan", "exact"), "How nearest patches are found."
+        "auto", "index", one_of("auto", "nndescent", "scan", "exact"), "How nearest patches are found."
     )
     recall: float = _setting(
         0.95,
         "index",
-        _number(0.1, 1),
+        real_number(0.1, 1),
         "Share of true nearest neighbours that the index must find.",
         {"index": {"auto", "nndescent", "scan"}},
     )
     shard_size: int = _setting(
-        0, "index", _whole(0, 2**24), "Most vectors in an index shard; 0 goes by their number."
+        0, "index", whole_number(0, 2**24), "Most vectors in an index shard; 0 goes by their number."
     )
     kernel_width: float | None = _setting(
         None,
         "rule",
-        _number(0),
+        real_number(0),
         "Lambda of the kernel rule; chosen on training images if not given.",
         {"rule": {"kernel"}},
     )
 
     clusters: int = _setting(
-        4096, "histograms", _whole(2, 2**20), "Size of the codebook, for the histogram rules."
+        4096, "histograms", whole_number(1, 2**20), "Size of the codebook, for the histogram rules."
     )
     assignment: str = _setting(
         "hard",
         "histograms",
-        _one_of("hard", "soft"),
+        one_of("hard", "soft"),
         "Count a patch for its nearest cluster, or for all near ones.",
     )
     pooling: tuple[int, ...] = _setting(
         (1,),
         "histograms",
-        _several(_whole(1, 16), most=4),
+        several(whole_number(1, 16), most=4),
         "Grids over the image whose every square gets a histogram, such as 1,3.",
     )
     square_root: bool = _setting(False, "histograms", FLAG, "Take the square root of each bin.")
     priors: str = _setting(
-        "equal", "rule", _one_of("equal", "observed"), "Class priors of the linear rules and of calibration."
+        "equal", "rule", one_of("equal", "observed"), "Class priors of the linear rules and of calibration."
     )
     prior_variance: float | None = _setting(
         None,
         "rule",
-        _number(1e-6, 10**12),
-        "Variance of loglinear's Gaussian prior; chosen on training images if not given.",
+        Kind(
+            "0, or a number from 1e-06 to 1e12",
+            lambda value: real_number(0).convert(value) and real_number(1e-6, 10**12).convert(value),
+        ),
+        "Variance of loglinear's Gaussian prior; chosen on training images if not given, or 0.",
         _LOGLINEAR,
     )
-    solver: str = _setting("lbfgs", "rule", _one_of("lbfgs", "gis"), "How loglinear is trained.", _LOGLINEAR)
+    squeeze: float = _setting(
+        0.0,
+        "rule",
+        real_number(0, 100),
+        "Precision of a Gaussian prior on the training images' scores.",
+        _LOGLINEAR,
+    )
+    solver: str = _setting(
+        "lbfgs", "rule", one_of("lbfgs", "gis"), "How loglinear is trained.", {"rule": {"loglinear"}}
+    )
     max_passes: int = _setting(
-        1000, "rule", _whole(1), "Most passes over the histograms for one loglinear fit.", _LOGLINEAR
+        1000, "rule", whole_number(1), "Most passes over the histograms for one loglinear fit.", _LOGLINEAR
     )
 
     calibrate: bool = _setting(
@@ -329,36 +293,36 @@ class Settings:
         "A second recipe, as its differences from this one, whose scores are added.",
     )
     partner_share: float = _setting(
-        0.5, "combination", _number(0, 1), "The partner's share of the combined score."
+        0.5, "combination", real_number(0, 1), "The partner's share of the combined score."
     )
 
-    path_column: str | None = _setting(None, "table", _COLUMN, "The table's column that names the images.")
+    path_column: str | None = _setting(None, "table", COLUMN, "The table's column that names the images.")
     label_column: str | None = _setting(
-        None, "table", _COLUMN, "The table's column of labels, or its one-hot columns as A,B,C."
+        None, "table", COLUMN, "The table's column of labels, or its one-hot columns as A,B,C."
     )
     group_column: str | None = _setting(
-        None, "table", _COLUMN, "The table's column of patients or other groups; none for no groups."
+        None, "table", COLUMN, "The table's column of patients or other groups; none for no groups."
     )
-    image_folder: str | None = _setting(None, "table", _FOLDER, "Where the images that a table names lie.")
+    image_folder: str | None = _setting(None, "table", FOLDER, "Where the images that a table names lie.")
     where: tuple[str, ...] = _setting((), "table", CONDITIONS, "Take only these rows of a table.")
     encoding: str | None = _setting(
         None,
         "table",
-        Kind("an encoding, such as cp1252 or utf-16", _encoding),
+        Kind("an encoding, such as cp1252 or utf-16", as_encoding),
         "Of a CSV file that is not UTF-8.",
     )
     label_spellings: str = _setting(
         "refuse",
         "table",
-        _one_of("refuse", "merge", "keep"),
+        one_of("refuse", "merge", "keep"),
         "What to do with labels that differ only in case or number form.",
     )
 
-    workdir: str | None = _setting(None, "run", _FOLDER, "Where temporary files go. Workers must reach it.")
+    workdir: str | None = _setting(None, "run", FOLDER, "Where temporary files go. Workers must reach it.")
     memory: int | None = _setting(
-        None, "run", Kind("a size of at least 100MB, such as 4GB", _bytes), "Memory of one worker."
+        None, "run", Kind("a size of at least 100MB, such as 4GB", byte_count), "Memory of one worker."
     )
-    wait: float = _setting(30.0, "run", _number(0), "Seconds to wait for a cluster's first worker.")
+    wait: float = _setting(30.0, "run", real_number(0), "Seconds to wait for a cluster's first worker.")
 
     def __post_init__(self) -> None:
         if 0 < self.shard_size < 64:
@@ -368,6 +332,14 @@ class Settings:
                 f"a patch would have {self.patch_values:,} values, and the limit is 4,096; lower patch_size, "
                 "and use scales for larger windows"
             )
+        if self.descriptor == "network" and not self.network:
+            raise InputError("the descriptor network needs one; give --network dinov2-small")
+        if self.descriptor == "network" and (
+            self.distance == "tangent" or self.reduction == "dct" or self.appearance
+        ):
+            raise InputError("a network's tokens have no tangents, DCT or appearance; leave that setting out")
+        if self.sobel and self.views != "none":
+            raise InputError("Sobel responses cannot be pooled over views; use augment in place of views")
         if self.partner:
             self.members()
 
@@ -379,15 +351,24 @@ class Settings:
     @property
     def channels(self) -> int:
         """Of a patch."""
-        return (3 if self.colour else 1) * (2 if self.sobel else 1)
+        return (3 if self.colour and not self.appearance else 1) * (2 if self.sobel else 1)
 
     @property
     def patch_values(self) -> int:
         return self.patch_size**2 * self.channels
 
     @property
+    def appearance_values(self) -> int:
+        return (4 if self.colour else 2) * self.appearance
+
+    def coefficients(self, values: int) -> int:
+        """How many are kept of a patch with so many values."""
+        return values if self.reduction == "none" else min(self.dimensions, values)
+
+    @property
     def vector_size(self) -> int:
-        return min(self.dimensions, self.patch_values) + (2 if self.position else 0)
+        """Of a patch of pixels."""
+        return self.coefficients(self.patch_values) + self.appearance_values + (2 if self.position else 0)
 
     @property
     def bins(self) -> int:
@@ -404,7 +385,7 @@ class Settings:
 
         def applies(name: str) -> bool:
             only = FIELDS[name].metadata["only"]
-            return all(values.intersection(_items(getattr(self, other))) for other, values in only.items())
+            return all(values.intersection(items_of(getattr(self, other))) for other, values in only.items())
 
         values = self.of_stages(*stages).items()
         return {name: value for name, value in values if value != FIELDS[name].default and applies(name)}

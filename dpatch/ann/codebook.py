@@ -43,6 +43,28 @@ def sample_size(clusters: int, effort: lbg.Effort, total: int) -> int:
     return min(max(*(step.batch for step in lbg.schedule(clusters, effort)), 20_000), total)
 
 
+def draw_sample(
+    journal: Journal,
+    key: str,
+    parts: Sequence[Vectors],
+    shape: tuple[int, ...],
+    seed: int,
+    even: bool,
+    effort: lbg.Effort,
+) -> list[_Pool]:
+    """For a codebook of this shape, in shuffled segments."""
+    (size, dimensions), total = shape, sum(part.count for part in parts)
+    wanted = sample_size(size, effort, total)
+    sample = [part.thinned(wanted / total, seed + 1) for part in parts]
+    count = min(max(math.ceil(wanted * dimensions / 2**21), 4), len(sample))
+    tasks = [partial(_draw, journal.store, sample[n::count], (seed, n), even) for n in range(count)]
+    return [
+        pool
+        for pool in journal.map("draw-sample", digest(key, size, seed, even, effort), tasks)
+        if pool["count"]
+    ]
+
+
 def learn_codebook(
     journal: Journal,
     stage: str,
@@ -59,15 +81,10 @@ def learn_codebook(
     `even` clusters have about equally many distinct vectors.
     """
     store, runner, (size, dimensions) = journal.store, journal.runner, shape
-    key, steps = digest(key, size, seed, even, effort), lbg.schedule(size, effort)
+    vectors_key, key, steps = key, digest(key, size, seed, even, effort), lbg.schedule(size, effort)
 
     def learn() -> Ref:
-        total = sum(part.count for part in parts)
-        wanted = sample_size(size, effort, total)
-        sample = [part.thinned(wanted / total, seed + 1) for part in parts]
-        count = min(max(math.ceil(wanted * dimensions / 2**21), 4), len(sample))
-        tasks = [partial(_draw, store, sample[n::count], (seed, n), even) for n in range(count)]
-        pools: list[_Pool] = [pool for pool in journal.map("draw-sample", key, tasks) if pool["count"]]
+        pools = draw_sample(journal, vectors_key, parts, shape, seed, even, effort)
         drawn = sum(pool["count"] for pool in pools)
 
         checkpoint = journal.checkpoint(stage, key)

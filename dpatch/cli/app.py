@@ -24,6 +24,7 @@ COMMANDS: tuple[Any, ...] = (
     train.ingest,
     train.fit,
     predict.predict,
+    predict.embed,
     measure.evaluate,
     measure.validate,
     train.compare,

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from dpatch.errors import InputError
-from dpatch.settings import CONDITIONS, FIELDS, FLAG, STAGE, checked, read_config
+from dpatch.setting_kinds import CONDITIONS, FLAG
+from dpatch.settings import FIELDS, STAGE, checked, read_config
 
 Images = Annotated[
     str, typer.Argument(metavar="IMAGES", help="A folder, a label table, an image or a store.")

@@ -1,4 +1,4 @@
-"""The command that applies a model."""
+"""The commands that apply a model."""
 
 import sys
 from functools import partial
@@ -86,4 +86,35 @@ def predict(
     _print_now("".join(waiting))
     if failures:
         say_unreadable(failures, "got no prediction; see the column `error`")
+        raise typer.Exit(1)
+
+
+@with_settings((*TABLE, *READING))
+def embed(
+    model: ModelPath,
+    images: Images,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE.npz", help="Write here.")],
+    pooled: Annotated[
+        bool, typer.Option("--pooled", help="Pool the mirrored or turned views that the model pools.")
+    ] = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Write a vector for each image, as NumPy's arrays paths, vectors and errors."""
+    from dpatch.cli.console import is_large, say_unreadable, working
+    from dpatch.data.sources import open_source
+    from dpatch.model.model import Model
+    from dpatch.verbs.embed import write_embeddings
+    from dpatch.verbs.output import Output
+
+    if not output.lower().endswith(".npz"):
+        raise InputError(f"cannot write vectors into {output}; end the name with .npz")
+    opened, source = Model.open(model).reading(options), open_source(images, options=options)
+    target = Output.at(output, inputs=[source.root, *source.paths, opened.store.url])
+    with working(options, scheduler, workers, is_large(len(source))) as job:
+        failures = write_embeddings(job, opened, source, target, pooled)
+    if failures:
+        say_unreadable(failures, "got NaN; see the array `errors`")
         raise typer.Exit(1)

@@ -35,7 +35,19 @@ Picture = Annotated[
 ]
 
 _FORMATS = ("png", "html", "pdf", "svg")
-_INDEXING = ("size", "colour", "patch_size", "stride", "patches", "index", "recall", "shard_size", "seed")
+_INDEXING = (
+    "network",
+    "depths",
+    "size",
+    "colour",
+    "patch_size",
+    "stride",
+    "patches",
+    "index",
+    "recall",
+    "shard_size",
+    "seed",
+)
 _MOST_LISTED = 20
 
 

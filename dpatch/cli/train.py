@@ -89,8 +89,9 @@ def fit(
 ) -> None:
     """Train a model. The same command resumes one that was interrupted."""
 
-    from dpatch.cli.console import is_large, say_unreadable, working
+    from dpatch.cli.console import is_large, say, say_unreadable, working
     from dpatch.data.sources import open_source
+    from dpatch.model.auto import NETWORK_HINT
     from dpatch.model.training import Training
     from dpatch.report.text import shown
     from dpatch.store.files import Store
@@ -119,6 +120,8 @@ def fit(
     manifest = fitted.manifest
     say_unreadable(manifest.failures, "left out; `dpatch info --json` lists them")
     print(shown(f"Trained on {manifest.image_count:,} images of {len(fitted.classes):,} classes: {store}"))
+    if NETWORK_HINT in manifest.choice:
+        say(NETWORK_HINT)
 
 
 @with_settings(ALL)

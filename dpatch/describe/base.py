@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from dpatch.features.boxes import unturned
+from dpatch.features.planes import VIEWS, turned
 from dpatch.kernels.scores import Queries
 from dpatch.kernels.shortlist import Neighbours
+from dpatch.runtime.job import Job
 from dpatch.settings import Settings
 from dpatch.store.files import Store
 from dpatch.store.records import Record
@@ -21,7 +24,8 @@ class PatchSet(NamedTuple):
 
     rows: np.ndarray  # (patches, 1 + tangents, D) float32: each vector, then its tangents
     boxes: np.ndarray  # (patches, 4): x, y, width, height, as shares of the image's sides
-    positions: np.ndarray  # (patches, 2): y and x of the point that each is centred on, likewise
+    positions: np.ndarray  # (patches, 2): y and x of the point that each is centred on, likewise, in its view
+    scales: np.ndarray  # (patches,): of their points
     counts: np.ndarray  # (samples,): their patches
     ids: np.ndarray  # (samples,): the id of a training image, or −1
     matches: Neighbours | None = None  # in the head's index, if they have been looked up
@@ -41,16 +45,27 @@ class PatchSet(NamedTuple):
 
     def outline(self) -> "PatchSet":
         """Without the arrays that grow with the patches."""
-        return PatchSet(np.zeros(0), np.zeros(0), np.zeros(0), self.counts, self.ids)
+        return PatchSet(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0), self.counts, self.ids)
 
     @staticmethod
     def joined(sets: Sequence["PatchSet"]) -> "PatchSet":
-        return PatchSet._make([*map(np.concatenate, zip(*(one[:5] for one in sets), strict=True)), None])
+        if len(sets) == 1:
+            return sets[0]
+        return PatchSet._make([*map(np.concatenate, zip(*(one[:-1] for one in sets), strict=True)), None])
 
 
 class Need(NamedTuple):
     size: float  # in bytes
     advice: str  # the setting to change if this is too much
+
+
+class Footprint(NamedTuple):
+    """What a descriptor takes, in bytes."""
+
+    learning: Need = Need(0, "")  # in one task
+    stored: float = 0
+    resident: float = 0  # in each worker
+    remembered: float = 0  # on the disk for each view, while training
 
 
 class Nothing(Record, frozen=True):
@@ -66,13 +81,28 @@ class Descriptor:
     store: Store
     settings: Settings
     state: Any = None  # what `learn` returned
+    supply: Any = None  # what `fetch` returned, until it has `started`
+
+    @classmethod
+    def fetch(cls, settings: Settings) -> Any:
+        """What it needs from the client's machine, such as weights, with a `key` that stands for it."""
+        return None
+
+    def started(self, job: Job) -> Self:
+        """Fit to go to the workers, with its `supply` in the store."""
+        return self
+
+    @property
+    def scales(self) -> int:
+        """How many its points may have."""
+        return 1
 
     @property
     def dimensions(self) -> int:
         raise NotImplementedError
 
     def points(self, image: np.ndarray) -> np.ndarray:
-        """(n, 3), and never empty. It needs no `state`."""
+        """(n, 3), and never empty. It needs nothing that is learned."""
         raise NotImplementedError
 
     def boxes(self, points: np.ndarray, shape: Sequence[int]) -> np.ndarray:
@@ -88,12 +118,16 @@ class Descriptor:
         return Nothing()
 
     def describe(self, image: np.ndarray, id: int = -1, points: np.ndarray | None = None) -> PatchSet:
-        """An image as it is scored: at all its points, or at the given ones."""
-        points = self.points(image) if points is None else points
-        boxes = self.boxes(points, image.shape)
-        centres = (boxes[:, :2] + boxes[:, 2:] / 2)[:, ::-1]
-        rows = self.vectors(image, points)[:, None]
-        return PatchSet(rows, boxes, centres, np.array([len(points)]), np.array([id]))
+        """An image as it is scored, in all its views. Any `points` are those of the image as it is."""
+        views = []
+        for copy in VIEWS[self.settings.views]:
+            view = turned(image, copy)
+            places = self.points(view) if copy or points is None else points
+            boxes = self.boxes(places, view.shape)
+            centres = (boxes[:, :2] + boxes[:, 2:] / 2)[:, ::-1]
+            views.append((self.vectors(view, places)[:, None], unturned(boxes, copy), centres, places[:, 0]))
+        rows, boxes, centres, scales = map(np.concatenate, zip(*views, strict=True))
+        return PatchSet(rows, boxes, centres, scales, np.array([len(rows)]), np.array([id]))
 
     def in_training(self) -> Self:
         """For a job that may describe an image many times. Whatever is dear may be kept in the store's `work`."""
@@ -106,7 +140,9 @@ class Descriptor:
     def blank(self, id: int = -1) -> PatchSet:
         """A sample that could not be read."""
         rows = np.zeros((0, 1 + self.tangents, self.dimensions), np.float32)
-        return PatchSet(rows, np.zeros((0, 4)), np.zeros((0, 2)), np.array([0]), np.array([id]))
+        return PatchSet(
+            rows, np.zeros((0, 4)), np.zeros((0, 2)), np.zeros(0, np.int16), np.array([0]), np.array([id])
+        )
 
     @property
     def tangents(self) -> int:
@@ -118,6 +154,26 @@ class Descriptor:
         """Whether a patch of a crop, at any point, lies near the same patch of its source."""
         return False
 
-    def cost(self) -> Need:
-        """The memory that learning takes in one task."""
-        return Need(0, "")
+    def searching(self) -> "Searching":
+        """Of one that `suits_search`."""
+        raise NotImplementedError
+
+    def windows(self, points: np.ndarray) -> np.ndarray:
+        """Of one that `suits_search`: its `boxes` in pixels, whatever the image's shape."""
+        raise NotImplementedError
+
+    def facts(self) -> dict[str, Any]:
+        """For `dpatch info`."""
+        return {}
+
+    def cost(self, patches: float) -> Footprint:
+        """With so many patches in a view."""
+        return Footprint()
+
+
+class Searching(NamedTuple):
+    """How to describe a query, which may be any part of an image."""
+
+    descriptor: Descriptor
+    magnification: float  # of a query that is to match the finest patches
+    least_side: int  # in pixels

@@ -119,7 +119,8 @@ class PatchPart:
         return np.concatenate(vectors), np.concatenate(tags)
 
     def queries(self) -> Queries:
-        described = (self.descriptor.describe(view.image, view.id, view.points) for view in self.views())
+        descriptor = self.descriptor.with_settings(views="none")
+        described = (descriptor.describe(view.image, view.id, view.points) for view in self.views())
         return PatchSet.joined([self.descriptor.blank(), *described]).queries()
 
 

@@ -20,11 +20,11 @@ def in_pixels(boxes: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 
 
 def unturned(box: np.ndarray, copy: int) -> np.ndarray:
-    """A relative box in a `turned` copy, as it lies in the image itself."""
-    x, y, width, height = box
+    """Relative boxes (..., 4) in a `turned` copy, as they lie in the image itself."""
+    x, y, width, height = box.T
     for _ in range(copy // 2):
         x, y, width, height = 1 - y - height, x, height, width
-    return np.array([1 - x - width if copy % 2 else x, y, width, height])
+    return np.array([1 - x - width if copy % 2 else x, y, width, height]).T
 
 
 def apart(boxes: np.ndarray, order: np.ndarray, count: int) -> list[int]:

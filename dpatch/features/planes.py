@@ -6,9 +6,13 @@ import numpy as np
 from PIL import Image
 
 from dpatch.kernels.jit import compiled, plain
-from dpatch.settings import LONGEST_SIDE, Settings
+from dpatch.setting_kinds import LONGEST_SIDE
+from dpatch.settings import Settings
 
 COPIES = {"none": 1, "mirror": 2, "rotate": 8}
+
+# The copies that each value of the setting `views` pools.
+VIEWS = {"none": (0,), "mirror": (0, 1), "turn": (0, 2, 4, 6), "rotate": tuple(range(8))}
 
 # The most pixels in a working image, and in any rescaling of it.
 MOST_PIXELS = 2**22
@@ -23,6 +27,7 @@ class Plane(NamedTuple):
     shape: tuple[int, int]  # without padding
     values: np.ndarray  # padded (H, W, channels): what patches are cut from
     grey: np.ndarray  # padded (H, W): what points are found on
+    colours: np.ndarray  # padded (H, W, 1 or 3)
 
 
 def scaled_shape(height: int, width: int, factor: float) -> tuple[int, int]:
@@ -44,6 +49,14 @@ def turned(image: np.ndarray, copy: int) -> np.ndarray:
     return np.rot90(image[:, ::-1] if copy % 2 else image, copy // 2) if copy else image
 
 
+def turned_positions(positions: np.ndarray, copy: int) -> np.ndarray:
+    """Where relative positions (n, 2), y and x, come to lie in a `turned` copy."""
+    y, x = positions[:, 0], 1 - positions[:, 1] if copy % 2 else positions[:, 1]
+    for _ in range(copy // 2):
+        y, x = 1 - x, y
+    return np.stack([y, x], axis=1)
+
+
 def two_bin(image: np.ndarray) -> np.ndarray:
     """The two-piece linear map that sends the minimum, median and maximum to 0, ½ and 1."""
     low, middle, high = image.min(), np.median(image), image.max()
@@ -51,11 +64,13 @@ def two_bin(image: np.ndarray) -> np.ndarray:
     return plain(0.5 + 0.5 * (image - middle) / np.maximum(spans, 1e-12))
 
 
-def resized(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+def resized(
+    image: np.ndarray, shape: tuple[int, int], method: Image.Resampling = Image.Resampling.BILINEAR
+) -> np.ndarray:
     if shape == image.shape[:2]:
         return image
     channels = [Image.fromarray(plain(image[:, :, c])) for c in range(image.shape[2])]
-    return np.stack([np.asarray(c.resize(shape[::-1], Image.Resampling.BILINEAR)) for c in channels], axis=2)
+    return np.stack([np.asarray(c.resize(shape[::-1], method)) for c in channels], axis=2)
 
 
 def plane_shapes(height: int, width: int, settings: Settings) -> list[tuple[int, int]]:
@@ -65,22 +80,23 @@ def plane_shapes(height: int, width: int, settings: Settings) -> list[tuple[int,
     return [scaled_shape(height, width, settings.patch_size / window) for window in fitting]
 
 
-def _grey(image: np.ndarray) -> np.ndarray:
+def grey_of(image: np.ndarray) -> np.ndarray:
     return image[:, :, 0] if image.shape[2] == 1 else (image[:, :, 0] + image[:, :, 1] + image[:, :, 2]) / 3
 
 
 def planes_of(image: np.ndarray, settings: Settings) -> list[Plane]:
     """`image` is (H, W, channels) float32."""
     if image.shape[2] == 3 and not settings.colour:
-        image = _grey(image)[:, :, None]
+        image = grey_of(image)[:, :, None]
     if settings.two_bin:
         image = two_bin(image)
     planes = []
     for shape in plane_shapes(image.shape[0], image.shape[1], settings):
         values = padded = _pad(plain(resized(image, shape)), settings.patch_size, settings.padding == "zero")
-        if settings.sobel:
-            values = sobel(padded)
-        planes.append(Plane(shape, values, _grey(padded)))
+        grey = grey_of(padded)
+        if settings.appearance:
+            values = grey[:, :, None]
+        planes.append(Plane(shape, sobel(plain(values)) if settings.sobel else values, grey, padded))
     return planes
 
 

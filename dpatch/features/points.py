@@ -10,6 +10,9 @@ from dpatch.settings import Settings
 # Rows and columns of the uniform grid of Deselaers et al.
 GRID = (15, 20)
 
+# The kinds of point that need only the planes' shapes.
+LATTICES = {"grid", "dense", "even", "tapered"}
+
 # A patch's id packs its image, copy, scale, y and x into these numbers of bits, the image highest.
 _ID_BITS = (27, 3, 5, 14, 14)
 _ID_SHIFTS = np.cumsum((0, *_ID_BITS[:0:-1]))[::-1]
@@ -42,6 +45,10 @@ def find_points(planes: list[Plane], settings: Settings) -> np.ndarray:
             found.append(_lattice(scale, *((2 * np.arange(n) + 1) * side // (2 * n) for side, n in cells)))
         if "dense" in settings.points:
             found.append(_lattice(scale, *(_centres(side, settings) for side in plane.shape)))
+        if "tapered" in settings.points:
+            coarser = settings.scales[scale] / settings.scales[0] if settings.scales else 1
+            stride = max(round(settings.stride / coarser**0.5), 1)
+            found.append(_lattice(scale, *(_centres(side, settings, stride) for side in plane.shape)))
     points = np.concatenate(found)
     return points if len(points) else np.array([[0, *(side // 2 for side in planes[0].shape)]], np.int16)
 
@@ -115,14 +122,14 @@ def _largest(values: np.ndarray, count: int) -> np.ndarray:
     return np.flatnonzero(chosen)
 
 
-def _centres(side: int, settings: Settings) -> np.ndarray:
+def _centres(side: int, settings: Settings, stride: int = 0) -> np.ndarray:
     """Along one axis, the centres of the patches that stay within the margin."""
-    size = settings.patch_size
+    size, stride = settings.patch_size, stride or settings.stride
     first = max(size // 2 - settings.margin, 0)
     last = min(side - size + size // 2 + settings.margin, side - 1)
     if last < first:
         return np.array([side // 2])
-    return np.arange(first + (last - first) % settings.stride // 2, last + 1, settings.stride)
+    return np.arange(first + (last - first) % stride // 2, last + 1, stride)
 
 
 def _lattice(scale: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -9,6 +9,9 @@ from dpatch.settings import Settings
 # Whitening divides by √(variance + this share of the mean variance), which leaves noise small.
 WHITENING_FLOOR = 0.03
 
+# Of an appearance, so that the colour of nearly grey images stays small.
+_LEAST_VARIANCE = 1e-5
+
 
 class Moments(NamedTuple):
     """Of a set of rows. `+` gives those of the union (Chan, Golub and LeVeque)."""
@@ -31,15 +34,17 @@ class Moments(NamedTuple):
 
 
 class Projection(NamedTuple):
-    """vector = (patch − mean) · matrix, followed by (position − ½) · spread if the recipe has positions."""
+    """vector = (patch − mean) · matrix, then (appearance − usual) · gains, then (position − ½) · spread."""
 
     mean: np.ndarray  # (P,)
     matrix: np.ndarray  # (P, D)
     spread: np.ndarray  # (2,), or (0,)
+    usual: np.ndarray = np.zeros(0)
+    gains: np.ndarray = np.zeros(0)
 
 
 def needs_moments(settings: Settings) -> bool:
-    return settings.reduction == "pca" or settings.whiten or settings.position > 0
+    return settings.reduction == "pca" or settings.whiten or settings.position > 0 or settings.appearance
 
 
 def principal_axes(moments: Moments, dimensions: int) -> np.ndarray:
@@ -64,17 +69,23 @@ def cosine_axes(size: int, channels: int, dimensions: int) -> np.ndarray:
 
 
 def learn_projection(moments: Moments | None, settings: Settings) -> Projection:
-    """`moments` are those of the training patches, if the recipe `needs_moments`."""
-    dimensions = min(settings.dimensions, settings.patch_values)
-    if moments is not None and settings.reduction == "pca":
-        matrix = principal_axes(moments, dimensions)
-    else:
+    """`moments` are those of the training patches with any appearances, if the recipe `needs_moments`."""
+    size = settings.patch_values if moments is None else len(moments.mean) - settings.appearance_values
+    dimensions = settings.coefficients(size)
+    if settings.reduction == "dct":
         matrix = cosine_axes(settings.patch_size, settings.channels, dimensions)
+    else:
+        matrix = np.eye(size)
     if moments is None:
-        return Projection(np.zeros(settings.patch_values), matrix, np.zeros(0))
-    variances = np.maximum((matrix * (moments.scatter @ matrix)).sum(axis=0) / moments.weight, 1e-12)
+        return Projection(np.zeros(size), matrix, np.zeros(0))
+    patches = Moments(moments.weight, moments.mean[:size], moments.scatter[:size, :size])
+    if settings.reduction == "pca":
+        matrix = principal_axes(patches, dimensions)
+    variances = np.maximum((matrix * (patches.scatter @ matrix)).sum(axis=0) / moments.weight, 1e-12)
     if settings.whiten:
         gains = 1 / np.sqrt(variances + WHITENING_FLOOR * variances.mean())
         matrix, variances = matrix * gains, variances * gains**2
     spread = np.full(2 if settings.position else 0, settings.position * np.sqrt(variances.sum()))
-    return Projection(moments.mean, matrix, spread)
+    # Each dimension of the appearance varies as much as the mean coefficient.
+    gains = np.sqrt(variances.mean() / (moments.scatter.diagonal()[size:] / moments.weight + _LEAST_VARIANCE))
+    return Projection(patches.mean, matrix, spread, moments.mean[size:], gains)

@@ -1,10 +1,11 @@
 """The heads: from an image's patches to evidence for each class."""
 
 from dpatch.heads.base import Head
+from dpatch.heads.histograms.fisher import Fisher
 from dpatch.heads.histograms.linear import Linear
 from dpatch.heads.histograms.nearest import Nearest
 from dpatch.heads.voting import Voting
-from dpatch.settings import chosen
+from dpatch.setting_kinds import chosen
 
 # By the setting `rule`.
 HEADS: dict[str, type[Head]] = {
@@ -14,6 +15,7 @@ HEADS: dict[str, type[Head]] = {
     "naive-bayes": Linear,
     "gaussian": Linear,
     "loglinear": Linear,
+    "fisher": Fisher,
 }
 
 

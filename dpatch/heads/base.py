@@ -140,6 +140,12 @@ class Head:
         """What an export would hold from which training images can be rebuilt, if anything."""
         return "what its rule has learned from the training images"
 
+    def embeddings(self, patches: PatchSet) -> np.ndarray:
+        """(samples, n): by default the mean and the deviation of each one's vectors."""
+        vectors, counts = patches.vectors, np.maximum(patches.counts, 1)[:, None]
+        means, squares = (sample_sums(values, patches.counts) / counts for values in (vectors, vectors**2))
+        return np.hstack([means, np.sqrt(np.maximum(squares - means**2, 0))], dtype=np.float32)
+
     def facts(self) -> dict[str, Any]:
         """For `dpatch info`."""
         return {}

@@ -12,6 +12,7 @@ from dpatch.data.groups import pixel_digest
 from dpatch.describe.base import Descriptor, PatchSet
 from dpatch.describe.training import TrainingPatches
 from dpatch.errors import UnreadableImage
+from dpatch.features.planes import VIEWS
 from dpatch.heads.base import Evidence, Head
 from dpatch.kernels.scores import Queries
 from dpatch.kernels.shortlist import Neighbours
@@ -30,6 +31,12 @@ class Member:
     @property
     def weight(self) -> float:
         return 1.0 if self.gain is None else self.gain
+
+    @property
+    def batch_size(self) -> float:
+        return self.head.batch_size(
+            self.descriptor, self.patches * len(VIEWS[self.descriptor.settings.views])
+        )
 
 
 class Scored(NamedTuple):
@@ -84,7 +91,7 @@ def score(
     job: Job, members: Sequence[Member], images: Batches, summary: Summary = Evidence.scores
 ) -> Iterator[Scored]:
     """In order, and never far ahead of the consumer."""
-    most = min(member.head.batch_size(member.descriptor, member.patches) for member in members)
+    most = min(member.batch_size for member in members)
     spans = cut(len(images), min(most, 4096), job.runner.threads)
     searches = [member.head.lookup for member in members if member.head.lookup]
     batches = (images.batch(*span) for span in spans)

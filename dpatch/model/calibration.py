@@ -10,7 +10,7 @@ import numpy as np
 from dpatch.data.batches import Change
 from dpatch.data.folds import even_sample
 from dpatch.data.image_shards import Collection
-from dpatch.describe import descriptor_type
+from dpatch.describe import NO_SUPPLIES, Supplies, new_descriptor
 from dpatch.describe.training import TrainingPatches
 from dpatch.heads import head_type
 from dpatch.heads.base import Head
@@ -28,13 +28,20 @@ class Trainee:
     """One recipe on its way to a member. The journal lets its uses share their stages."""
 
     def __init__(
-        self, job: Job, images: Collection, classes: int, settings: Settings, pool: Collection | None = None
+        self,
+        job: Job,
+        images: Collection,
+        classes: int,
+        settings: Settings,
+        pool: Collection | None = None,
+        supplies: Supplies = NO_SUPPLIES,
     ) -> None:
         """The stages that see no labels run on the `pool`, which holds the images and others."""
-        descriptor = descriptor_type(settings)(job.store, settings).in_training()
+        descriptor = new_descriptor(job.store, settings, supplies).started(job).in_training()
         shared = TrainingPatches(job, descriptor, pool or images, classes).learned()
         self.patches = shared if pool in (None, images) else replace(shared, images=images, pool=shared)
         self._type = head_type(settings.rule)
+        self._scores: dict[Change, dict[int, np.ndarray]] = {}
 
     @property
     def budget(self) -> float:
@@ -55,7 +62,14 @@ class Trainee:
         return HeldOut(scores, patches.images.labels[positions], patches.settings.priors, patches.class_sizes)
 
     def held_out(self, positions: np.ndarray, change: Change = 0) -> HeldOut:
-        return self._judged(held_out_scores(self.patches, self._held_out_head, positions, change), positions)
+        known = self._scores.setdefault(change, {})
+        if missing := [position for position in positions.tolist() if position not in known]:
+            known |= zip(
+                missing,
+                held_out_scores(self.patches, self._held_out_head, np.array(missing), change),
+                strict=True,
+            )
+        return self._judged(np.stack([known[position] for position in positions.tolist()]), positions)
 
     def calibrating(self, positions: np.ndarray, unfolded: np.ndarray) -> HeldOut:
         """With the scores of some images that cannot be held out, by the head that has seen them."""
@@ -96,9 +110,9 @@ class Trained(NamedTuple):
 
 
 def train_members(
-    job: Job, images: Collection, classes: int, settings: Settings, pool: Collection
+    job: Job, images: Collection, classes: int, settings: Settings, pool: Collection, supplies: Supplies
 ) -> Trained:
-    trainees = [Trainee(job, images, classes, recipe, pool) for recipe in settings.members()]
+    trainees = [Trainee(job, images, classes, recipe, pool, supplies) for recipe in settings.members()]
     members = [trainee.member() for trainee in trainees]
     if not (settings.partner or settings.calibrate):
         return Trained(members, [])

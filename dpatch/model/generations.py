@@ -37,7 +37,7 @@ def followed(
 
     def changed(record: MemberRecord) -> MemberRecord:
         member = model.member(record)
-        patches = TrainingPatches(job, member.descriptor, images, len(model.manifest.classes))
+        patches = TrainingPatches(job, member.descriptor.in_training(), images, len(model.manifest.classes))
         return MemberRecord.of(replace(member, head=change(member.head, patches)))
 
     old = model.manifest

@@ -11,11 +11,11 @@ import numpy as np
 from dpatch.data.image_shards import compact_picture
 from dpatch.data.ingest import images_per_shard
 from dpatch.data.survey import Survey
-from dpatch.describe import descriptor_type
-from dpatch.describe.base import Need
+from dpatch.describe import NO_SUPPLIES, Supplies, new_descriptor
+from dpatch.describe.base import Descriptor, Need
 from dpatch.describe.training import PART_PATCHES
 from dpatch.errors import InputError
-from dpatch.features.planes import COPIES
+from dpatch.features.planes import COPIES, VIEWS
 from dpatch.heads import head_type
 from dpatch.heads.base import Shape
 from dpatch.runtime.runner import Runner
@@ -85,12 +85,13 @@ def _sample(seen: Survey, settings: Settings) -> list[np.ndarray]:
     return list(itertools.islice(seen.working_images(settings), 24))
 
 
-def patches_per_image(seen: Survey, settings: Settings) -> float:
-    descriptor = descriptor_type(settings)(Store(""), settings)
+def patches_per_image(seen: Survey, descriptor: Descriptor) -> float:
+    """In one view."""
+    settings = descriptor.settings
     return float(np.mean([len(descriptor.points(image)) for image in _sample(seen, settings)]))
 
 
-def plan(seen: Survey, classes: int, settings: Settings) -> Plan:
+def plan(seen: Survey, classes: int, settings: Settings, supplies: Supplies = NO_SUPPLIES) -> Plan:
     """Members are built one after the other, and share their images."""
     pixels = seen.count * (
         np.mean([compact_picture(image).values.nbytes for image in _sample(seen, settings)]) + 150
@@ -98,16 +99,23 @@ def plan(seen: Survey, classes: int, settings: Settings) -> Plan:
     per_shard = min(images_per_shard(seen.count, seen.working_area(settings)), seen.count)
     costs, needs, patches = [], [], 0
     for recipe in settings.members():
-        descriptor, copies = descriptor_type(recipe)(Store(""), recipe), COPIES[recipe.augment]
-        each = patches_per_image(seen, recipe)
+        descriptor, copies = new_descriptor(Store(""), recipe, supplies), COPIES[recipe.augment]
+        each, views = patches_per_image(seen, descriptor), len(VIEWS[recipe.views])
         shape = Shape(
             seen.count, classes, seen.count * copies, each, min(per_shard * copies * each, PART_PATCHES)
         )
-        costs.append(head_type(recipe.rule).cost(shape, descriptor))
-        one_image = Need(
-            each * 4 * descriptor.dimensions * (4 + 3 * descriptor.tangents), "lower patches or size"
+        cost, footprint = head_type(recipe.rule).cost(shape, descriptor), descriptor.cost(each)
+        costs.append(
+            cost._replace(
+                stored=cost.stored + footprint.stored,
+                temporary=cost.temporary + footprint.remembered * seen.count * max(copies, views),
+                resident=cost.resident + footprint.resident,
+            )
         )
-        needs += [descriptor.cost(), one_image, *costs[-1].needs]
+        one_image = Need(
+            each * views * 4 * descriptor.dimensions * (4 + 3 * descriptor.tangents), "lower patches or size"
+        )
+        needs += [footprint.learning, one_image, *costs[-1].needs]
         patches += round(shape.views * each)
     model = float(pixels) + sum(cost.stored for cost in costs)
     return Plan(

@@ -7,7 +7,8 @@ import numpy as np
 
 from dpatch.ann.index import Index
 from dpatch.data.image_shards import Collection
-from dpatch.describe import descriptor_type
+from dpatch.describe import NO_SUPPLIES, Supplies
+from dpatch.describe.base import Descriptor
 from dpatch.errors import DpatchWarning, StoreError
 from dpatch.heads import head_type
 from dpatch.heads.scoring import Member
@@ -41,22 +42,30 @@ class Searchable:
         return self.member.head.lookup[0]
 
 
-def suits_search(settings: Settings) -> bool:
+def suits_search(descriptor: Descriptor) -> bool:
     """Whether a patch of a crop finds the same patch of its source, not crowded out by turned copies."""
-    descriptor = descriptor_type(settings)(Store(""), settings)
-    return head_type(settings.rule).votes and descriptor.suits_search and settings.augment == "none"
+    settings = descriptor.settings
+    return (
+        head_type(settings.rule).votes
+        and descriptor.suits_search
+        and settings.augment == settings.views == "none"
+    )
 
 
-def search_member(job: Job, images: Collection, classes: int, settings: Settings) -> MemberRecord:
+def search_member(
+    job: Job, images: Collection, classes: int, settings: Settings, supplies: Supplies = NO_SUPPLIES
+) -> MemberRecord:
     return MemberRecord.of(
-        Trainee(job, images, classes, replace(settings, kernel_width=_KERNEL_WIDTH)).member()
+        Trainee(
+            job, images, classes, replace(settings, kernel_width=_KERNEL_WIDTH), supplies=supplies
+        ).member()
     )
 
 
 def _serving(model: Model) -> Member | None:
     if model.manifest.search:
         return model.member(model.manifest.search)
-    return next((member for member in model.members if suits_search(member.head.settings)), None)
+    return next((member for member in model.members if suits_search(member.descriptor)), None)
 
 
 def _with_index(job: Job, store: Store) -> Model:

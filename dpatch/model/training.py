@@ -12,7 +12,7 @@ from dpatch.data.image_shards import Collection
 from dpatch.data.ingest import Ingested, class_numbers, ingest_images, refuse_losses
 from dpatch.data.sources import Source
 from dpatch.data.survey import Survey, survey
-from dpatch.describe import descriptor_type
+from dpatch.describe import Supplies, descriptor_type, fetch_supplies
 from dpatch.errors import InputError
 from dpatch.heads import head_type
 from dpatch.model.calibration import train_members
@@ -39,6 +39,8 @@ def check_recipe(settings: Settings) -> None:
         descriptor_type(recipe)
         if not head_type(recipe.rule).votes and recipe.distance == "tangent":
             raise InputError(f"the rule {recipe.rule} has no tangent distance; use the rule vote or kernel")
+        if (recipe.rule == "fisher" or recipe.squeeze) and recipe.solver == "gis":
+            raise InputError("GIS takes no Fisher vectors and no squeeze; use the solver lbfgs")
 
 
 def recipe_key(settings: Settings) -> list[Any]:
@@ -46,6 +48,10 @@ def recipe_key(settings: Settings) -> list[Any]:
     shared = ("images", "points", "projection")
     members = [recipe.effective(*shared, *head_type(recipe.rule).stages) for recipe in settings.members()]
     return [settings.seed, members, settings.partner_share if settings.partner else settings.calibrate]
+
+
+def supply_keys(supplies: Supplies) -> list[str]:
+    return [supply.key for supply in supplies.values()]
 
 
 def group_key_of(source: Source) -> str:
@@ -80,6 +86,7 @@ class Training:
     classes: list[Any]
     labels: np.ndarray
     recipes: dict[str, Settings]  # by name; `auto` chooses if there are several
+    supplies: Supplies
     left_out: np.ndarray = field(
         default_factory=lambda: np.zeros(0, np.int64)
     )  # rows whose labels it may not see
@@ -96,24 +103,40 @@ class Training:
         recipes = recipes_of(seen, len(classes), options)
         for settings in recipes.values():
             check_recipe(settings)
-        return Training(source, options, seen, classes, labels, recipes)
+        used = {member.descriptor for settings in recipes.values() for member in settings.members()}
+        if "network" in options and "network" not in used:
+            raise InputError("the descriptor pixels uses no network; give the network without that recipe")
+        return Training(source, options, seen, classes, labels, recipes, fetch_supplies(recipes.values()))
 
     @cached_property
     def key(self) -> str:
         recipes = list(map(recipe_key, self.recipes.values()))
-        return digest("fit", self.source.key, recipes, self.has_choice, *self.left_out.tolist())
+        return digest(
+            "fit",
+            self.source.key,
+            recipes,
+            self.has_choice,
+            self.may_turn,
+            *supply_keys(self.supplies),
+            *self.left_out.tolist(),
+        )
 
     @property
     def first(self) -> Settings:
         return next(iter(self.recipes.values()))
 
     @property
+    def may_turn(self) -> bool:
+        """Whether it is left to `auto` to add mirrored or turned copies."""
+        return self.first.preset == "auto" and not {"augment", "views"} & set(self.options)
+
+    @property
     def has_choice(self) -> bool:
-        return self.first.preset == "auto" and (len(self.recipes) > 1 or "augment" not in self.options)
+        return self.first.preset == "auto" and (len(self.recipes) > 1 or self.may_turn)
 
     def plan(self, settings: Settings | None = None) -> Plan:
         """Of the given recipe, or else of the first."""
-        return plan(self.seen, len(self.classes), settings or self.first)
+        return plan(self.seen, len(self.classes), settings or self.first, self.supplies)
 
     def announce(self, job: Job) -> None:
         job.runner.note(f"Classes: {_counted(self.classes, np.bincount(self.labels).tolist())}")
@@ -136,7 +159,9 @@ class Training:
         """A model whose segments are in the job's store, and that is not committed yet."""
         found = self.ingest(job, settings)
         images = self.kept(found.collection)
-        members, offsets = train_members(job, images, len(self.classes), settings, found.collection)
+        members, offsets = train_members(
+            job, images, len(self.classes), settings, found.collection, self.supplies
+        )
         manifest = first_manifest(
             self.key, self.source, self.classes, found._replace(collection=images), settings
         )

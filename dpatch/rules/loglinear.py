@@ -2,6 +2,7 @@
 
 The objective is Σ log p(k|h) − ‖λ‖² / 2s², and its gradient N − Q − λ/s², where N sums the histograms
 of class k and Q sums all histograms weighted by p(k|h). Histograms are normalised, so the bias folds into λ.
+A *squeeze* γ also takes γ/2 times the square of every score off the objective.
 
 Several models are trained in one pass, as weights (bins, models, classes): model m leaves out the
 images of fold m.
@@ -14,7 +15,8 @@ from scipy.sparse import csr_array, issparse
 
 from dpatch.rules.linear import Histograms
 
-_SKETCH_RANK = 128
+# A squeezed model uses only the main axes.
+SKETCH_RANK, SQUEEZED_RANK = 128, 32
 
 
 class Examples(NamedTuple):
@@ -43,7 +45,7 @@ def log_softmax(scores: np.ndarray) -> np.ndarray:
     return shifted - np.log(total).astype(scores.dtype)
 
 
-def expectations(batch: Examples, weights: np.ndarray) -> Expectations:
+def expectations(batch: Examples, weights: np.ndarray, squeeze: float = 0.0) -> Expectations:
     bins, models, classes = weights.shape
     flat = weights.reshape(bins, -1).astype(batch.histograms.dtype, copy=False)
     loss, doubt, residuals = 0.0, 0.0, np.zeros_like(flat)
@@ -57,6 +59,10 @@ def expectations(batch: Examples, weights: np.ndarray) -> Expectations:
         labels, images = batch.labels[rows], np.arange(len(batch.labels[rows]))
         shares = batch.weights[rows, None] * (batch.folds[rows, None] != np.arange(models))
         scores = (histograms @ flat).reshape(-1, models, classes)
+        pulls = scores * (squeeze * shares).astype(flat.dtype)[:, :, None] if squeeze else None
+        if pulls is not None:
+            loss += float((pulls * scores).sum(dtype=np.float64)) / 2
+            doubt += squeeze * (classes - 1) * float(shares.sum())
         scores -= scores.max(axis=2, keepdims=True)
         own = scores[images, :, labels]
         # The floor keeps denormal numbers, which are slow, out of the product below.
@@ -66,6 +72,8 @@ def expectations(batch: Examples, weights: np.ndarray) -> Expectations:
         doubt += float((shares * (1 - np.einsum("nmk,nmk->nm", odds, odds) / totals**2)).sum())
         odds[images, :, labels] -= totals
         odds *= (shares / totals).astype(flat.dtype)[:, :, None]
+        if pulls is not None:
+            odds += pulls
         residuals -= (odds.reshape(len(labels), -1).T @ histograms).T
     return Expectations(loss, residuals.reshape(weights.shape), doubt)
 
@@ -79,11 +87,12 @@ class Curvature(NamedTuple):
     sketch: np.ndarray  # S · `probe`: (bins, rank)
 
     @staticmethod
-    def of(batch: Examples) -> "Curvature":
+    def of(batch: Examples, rank: int = SKETCH_RANK) -> "Curvature":
         rows, weights = batch.histograms, batch.weights.astype(np.float32)
-        sketch = rows.T @ (rows @ probe(rows.shape[1]) * weights[:, None])
+        sketch = rows.T @ (rows @ probe(rows.shape[1], rank) * weights[:, None])
+        diagonal = (rows * rows).T @ weights
         largest = float(rows.sum(axis=1).max(initial=0))
-        return Curvature(float(weights.sum()), largest, (rows * rows).T @ weights.astype(np.float64), sketch)
+        return Curvature(float(weights.sum()), largest, diagonal.astype(np.float64), sketch)
 
     def __add__(self, other: "Curvature") -> "Curvature":  # type: ignore[override]
         largest = max(self.largest_sum, other.largest_sum)
@@ -92,9 +101,9 @@ class Curvature(NamedTuple):
         )
 
 
-def probe(bins: int) -> np.ndarray:
+def probe(bins: int, rank: int) -> np.ndarray:
     """The fixed random directions along which S is sketched."""
-    return np.random.default_rng(0).standard_normal((bins, min(_SKETCH_RANK, bins)), np.float32)
+    return np.random.default_rng(0).standard_normal((bins, min(rank, bins)), np.float32)
 
 
 def observed(batch: Examples, models: int, classes: int) -> np.ndarray:

@@ -70,15 +70,22 @@ class Lbfgs:
 
     The curvature is about c·S + I/s², with c from the model's doubt. S is taken as its Nyström
     approximation F Fᵀ plus a diagonal for the rest, which the Woodbury identity inverts.
+
+    A `squeezed` model fits each image closely, and S holds the images that it leaves out too. Only the main axes
+    of S then count, or the steps would pull those images' scores to zero.
     """
 
-    def __init__(self, survey: Curvature, variance: float, tolerance: float) -> None:
+    def __init__(self, survey: Curvature, variance: float, tolerance: float, squeezed: bool = False) -> None:
         self.variance, self.tolerance, self.weight = variance, tolerance, max(survey.weight, 1e-30)
         sketch = survey.sketch.astype(np.float64)
-        values, vectors = np.linalg.eigh(probe(len(sketch)).T @ sketch)
+        values, vectors = np.linalg.eigh(probe(*sketch.shape).T @ sketch)
         kept = values > 1e-5 * max(values[-1], 1e-30)
         factor = sketch @ (vectors[:, kept] / np.sqrt(values[kept]))
         self.rest = np.maximum(survey.diagonal - (factor**2).sum(axis=1), 0)
+        if squeezed and factor.size:
+            values, vectors = np.linalg.eigh(factor.T @ factor)
+            first = len(values) - min(len(values) // 2, int(self.weight) // 6)
+            factor, self.rest = factor @ vectors[:, first:], np.full(len(factor), values[first - 1])
         self.factor = factor
         self._inverse: tuple[int, np.ndarray, np.ndarray] | None = None
 

@@ -67,7 +67,7 @@ class _Proposing:
 
         def candidates(span: slice) -> list[Proposal]:
             matches = Neighbours(*(part[span] for part in found[0]))
-            proposed = proposals(matches, boxes[span], self.descriptor.settings, _CANDIDATES)
+            proposed = proposals(matches, boxes[span], self.descriptor, _CANDIDATES)
             return [one for one in proposed if one.votes >= _LEAST_VOTES * len(matches.ids)]
 
         return [error or candidates(span) for span, error in zip(spans, errors, strict=True)]

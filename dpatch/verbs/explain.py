@@ -70,6 +70,8 @@ def _witnesses(
         places = np.arange(len(leads)), (found.labels == ours).argmax(axis=1)
         ties, ids = found.distances[places], found.ids[places]
     order, label = np.lexsort((ties, -leads)), model.manifest.classes[ours]
+    # A patch that is the whole image points at nothing.
+    order = order[(terms.boxes[order, 2:] != 1).any(axis=1) | (len(order) == 1)]
     for row in apart(terms.boxes, order[leads[order] > 0], _MARKED if found is None else _MATCHED):
         patch = replace(image, box=tuple(in_pixels(terms.boxes[row], image.size).tolist()))
         match, copy = _match(model, member, ids[row]) if found and model.manifest.images else (None, 0)

@@ -1,6 +1,8 @@
 """A copy of a model with only what prediction needs."""
 
 from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +18,15 @@ def _refuse_disclosure(model: Model) -> None:
         if what := member.head.discloses(np.array(model.manifest.class_sizes)):
             raise StoreError(
                 f"under the rule {member.head.settings.rule}, an export holds {what}, from which training images can "
-                "be rebuilt; fit without voting (--rule loglinear, on several images of each class), or accept that "
+                "be rebuilt; fit without voting (--rule fisher, on several images of each class), or accept that "
                 "with --include-patches"
             )
+
+
+def _without_paths(settings: dict[str, Any]) -> dict[str, Any]:
+    """A network keeps only its last name."""
+    changes = {"network": lambda name: PurePath(name).name or "network", "partner": _without_paths}
+    return {name: changes[name](value) if name in changes else value for name, value in settings.items()}  # type: ignore[operator]
 
 
 def export(
@@ -33,10 +41,12 @@ def export(
         _refuse_disclosure(model)
     if model.manifest.removed and any(member.head.lookup for member in model.members):
         raise StoreError(f"{model.store} still holds patches of removed images; run `dpatch compact` first")
+    records = [MemberRecord.of(replace(member, head=member.head.exported())) for member in model.members]
     lean = model.manifest.but(
+        settings=_without_paths(model.manifest.settings),
         key=digest("export", model.manifest.key),
         classes=model.living_classes,
-        members=[MemberRecord.of(replace(member, head=member.head.exported())) for member in model.members],
+        members=[record.but(settings=_without_paths(record.settings)) for record in records],
         search=None,
         group_key="",
         images=[],

@@ -8,11 +8,12 @@ from typing import Any
 from dpatch.data.ingest import class_numbers, ingest_images, refuse_losses
 from dpatch.data.sources import Source
 from dpatch.data.survey import Survey, survey
+from dpatch.describe import Supplies, fetch_supplies, new_descriptor
 from dpatch.errors import InputError
 from dpatch.model.model import Model
-from dpatch.model.presets import SEARCH_SIDE, search_recipe
+from dpatch.model.presets import NETWORK_SIDE, SEARCH_SIDE, TOKENS, search_recipe
 from dpatch.model.searchable import search_member, suits_search
-from dpatch.model.training import check_recipe, first_manifest, group_key_of, recipe_key
+from dpatch.model.training import check_recipe, first_manifest, group_key_of, recipe_key, supply_keys
 from dpatch.runtime.job import Job
 from dpatch.settings import Settings, checked
 from dpatch.store.files import Store, digest
@@ -26,6 +27,7 @@ class Indexing:
     source: Source
     seen: Survey
     settings: Settings
+    supplies: Supplies
 
     @staticmethod
     def of(source: Source, options: Mapping[str, Any]) -> "Indexing":
@@ -33,17 +35,21 @@ class Indexing:
         seen = survey(source, options.get("frames", "refuse"))
         size = options.get("size", min(seen.shorter_side, 2 * SEARCH_SIDE))
         recipe = search_recipe(options.get("height") or size or seen.shorter_side)
-        settings = Settings.of(recipe | {"size": size, "colour": seen.colour} | options)
+        if "network" in options:
+            recipe |= TOKENS | {"size": NETWORK_SIDE, "network_size": 0, "stride": 1}
+        settings = Settings.of({"size": size, "colour": seen.colour} | recipe | options)
         check_recipe(settings)
-        if not suits_search(settings) or settings.partner:
+        supplies = fetch_supplies([settings])
+        if not suits_search(new_descriptor(Store(""), settings, supplies)) or settings.partner:
             raise InputError(
-                "search needs a voting rule with no position, two_bin, augment or partner; leave those out"
+                "search needs a voting rule with no position, two_bin, augment, views or partner, "
+                "and no network of a fixed size; leave those out"
             )
-        return Indexing(source, seen, settings)
+        return Indexing(source, seen, settings, supplies)
 
     @cached_property
     def key(self) -> str:
-        return digest("index", self.source.key, recipe_key(self.settings))
+        return digest("index", self.source.key, recipe_key(self.settings), *supply_keys(self.supplies))
 
 
 def index_images(job: Job, indexing: Indexing, store: Store, overwrite: bool = False) -> Model:
@@ -58,6 +64,10 @@ def index_images(job: Job, indexing: Indexing, store: Store, overwrite: bool = F
             refuse_losses(found, source, classes, labels)
             manifest = first_manifest(indexing.key, source, classes, found, settings)
             writer.commit(
-                as_plain(manifest.but(search=search_member(job, found.collection, len(classes), settings)))
+                as_plain(
+                    manifest.but(
+                        search=search_member(job, found.collection, len(classes), settings, indexing.supplies)
+                    )
+                )
             )
     return Model.open(store.url)

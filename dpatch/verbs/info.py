@@ -16,7 +16,12 @@ from dpatch.verbs.vectors import IndexManifest
 
 def _member_facts(member: Member) -> dict[str, Any]:
     facts = {"rule": member.head.settings.rule, "patches_per_image": round(member.patches, 1)}
-    return facts | member.head.facts() | ({} if member.gain is None else {"gain": member.gain})
+    return (
+        facts
+        | member.descriptor.facts()
+        | member.head.facts()
+        | ({} if member.gain is None else {"gain": member.gain})
+    )
 
 
 def _holds(model: Model) -> str:
@@ -57,5 +62,7 @@ def describe(store: Store) -> dict[str, Any]:
             "settings": model.manifest.settings,
         }
         if model.manifest.search:
-            facts["search_index"] = model.member(model.manifest.search).head.facts()
+            facts["search_index"] = (
+                search := model.member(model.manifest.search)
+            ).descriptor.facts() | search.head.facts()
     return facts

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dpatch.describe.base import Descriptor
 from dpatch.features.alignment import voted_places
 from dpatch.features.points import patch_places
 from dpatch.kernels.shortlist import Neighbours
-from dpatch.settings import Settings
 
 
 class Proposal(NamedTuple):
@@ -17,14 +17,13 @@ class Proposal(NamedTuple):
     votes: float
 
 
-def proposals(found: Neighbours, boxes: np.ndarray, settings: Settings, count: int) -> Sequence[Proposal]:
+def proposals(found: Neighbours, boxes: np.ndarray, descriptor: Descriptor, count: int) -> Sequence[Proposal]:
     """The best places in up to `count` images, from the matches of patches with these relative `boxes`."""
     voters, ranks = np.nonzero(found.ids >= 0)
-    image, _, scale, y, x = patch_places(found.ids[voters, ranks]).T
-    size = settings.patch_size
-    windows = np.array(settings.scales or (size,))[scale, None]
-    sides = windows / boxes[voters, 2:]
-    corners = (np.c_[x, y] - size // 2) * windows / size - boxes[voters, :2] * sides
+    places = patch_places(found.ids[voters, ranks])
+    image, windows = places[:, 0], descriptor.windows(places[:, 2:])
+    sides = windows[:, 2:] / boxes[voters, 2:]
+    corners = windows[:, :2] - boxes[voters, :2] * sides
     # A match counts by how far it is ahead of the last one listed.
     last = np.where(found.ids >= 0, found.distances, 0).max(axis=1)[voters]
     weights = 1.2 - (found.distances[voters, ranks] + 1e-6) / (last + 1e-6)

@@ -27,7 +27,6 @@ from dpatch.model.model import Model
 from dpatch.model.searchable import Searchable
 from dpatch.results import Match, Matches
 from dpatch.runtime.job import Job
-from dpatch.settings import Settings
 from dpatch.store.files import Store
 from dpatch.store.segments import Ref
 from dpatch.verbs.matching import Proposal, proposals
@@ -35,8 +34,8 @@ from dpatch.verbs.matching import Proposal, proposals
 # Sizes of the query per doubling, and its largest area as a multiple of an indexed image's.
 _STEPS, _LARGEST = 5, 2.0
 
-# At each size: the patches that are looked up, and the neighbours of each.
-_PATCHES, _NEIGHBOURS = 1200, 8
+# Of each patch.
+_NEIGHBOURS = 8
 
 # Places whose pixels are compared, beyond two for each result.
 _SPARE_PLACES = 40
@@ -50,15 +49,13 @@ class _Proposing:
     count: int
 
     def load(self, image: np.ndarray) -> tuple[list[Queries], Any]:
-        # The index may hold patches anywhere, so the query offers one at every pixel.
-        dense = {"scales": (), "points": ("variance",), "stride": 1, "patches": _PATCHES, "threshold": 1e-5}
-        patches = self.descriptor.with_settings(**dense, distance="euclidean").describe(image)
+        patches = self.descriptor.searching().descriptor.with_settings(distance="euclidean").describe(image)
         return [patches.queries()], patches.boxes
 
     def finish(self, found: list[Neighbours], boxes: np.ndarray) -> list[Proposal]:
         # More patches also give more votes by chance.
         chance = math.sqrt(len(boxes) + 50)
-        proposed = proposals(found[0], boxes, self.descriptor.settings, self.count)
+        proposed = proposals(found[0], boxes, self.descriptor, self.count)
         return [proposal._replace(votes=proposal.votes / chance) for proposal in proposed]
 
 
@@ -94,10 +91,10 @@ def _checked_box(box: Any, size: tuple[int, int]) -> tuple[int, int, int, int]:
     return x, y, width, height
 
 
-def _shapes(size: tuple[int, int], usual: float, area: float, settings: Settings) -> list[tuple[int, int]]:
+def _shapes(size: tuple[int, int], usual: float, area: float, least_side: int) -> list[tuple[int, int]]:
     """The sizes to try, in steps from the factor `usual`: from about one patch to more than a whole image."""
     largest = math.sqrt(_LARGEST * area / (size[0] * size[1]))
-    smallest = min(max(settings.patch_size - settings.margin, 2) / min(size), largest)
+    smallest = min(least_side / min(size), largest)
     first, last = (round(_STEPS * math.log2(factor / usual)) for factor in (smallest, largest))
     return sorted({scaled_shape(*size, usual * 2 ** (step / _STEPS)) for step in range(first, last + 1)})
 
@@ -134,10 +131,10 @@ def search(job: Job, index: Searchable, query: Query) -> Matches:
     whole, box, images = query.image, query.box, model.images
     part, k = whole.cut(*box), min(query.k, len(images))
 
-    shrink = settings.patch_size / min(settings.scales or (settings.patch_size,))
+    _, shrink, least_side = member.descriptor.searching()
     usual = shrink * working_shape(*whole.size, model.settings)[0] / whole.size[0]
     area = shrink**2 * max(shard["area"] / shard["count"] for shard in images.shards)
-    shapes = _shapes(part.size, usual, area, settings)
+    shapes = _shapes(part.size, usual, area, least_side)
     pixels = part.scaled(scaled_shape(*part.size, min(3 * shapes[-1][0] / part.size[0], 1)), settings.colour)
 
     count = 2 * k + _SPARE_PLACES

@@ -81,7 +81,6 @@ def top_clusters(
         return []
     (member, (centres, weights)), images = weighing[0], model.images
     weights = weights[:, model.columns]
-    weights -= weights.mean(axis=1, keepdims=True)
     labels, tasks = model.classes if labels is None else labels, []
     sample = int(np.clip(_IMAGES / len(labels), _LEAST_IMAGES, _MOST_IMAGES))
     for label in labels:

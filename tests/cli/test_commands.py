@@ -109,7 +109,7 @@ def test_an_unreadable_image_is_named_and_stops_nothing(folders, tmp_path):
         and all(row["predicted"] for row in others)
     )
     summary = json.loads(cli("evaluate", tmp_path / "m", folder, "--json").out)
-    assert (summary["images"], summary["unreadable"]) == (299, 1)
+    assert (summary["trained_on"]["images"], summary["unreadable"]) == (299, 1)
 
 
 @pytest.mark.parametrize(("count", "cause"), [(16, "over 5%"), (40, "class '0'")])

@@ -13,7 +13,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from tests.clusters import REPOSITORY, Processes, family, free_port, listening, listens, ok, outcome, until
+import dpatch
+from tests.clusters import REPOSITORY, Processes, family, free_port, listening, listens, outcome, until
 from tests.support import write_folder
 
 DEPLOY = REPOSITORY / "deploy"
@@ -137,6 +138,4 @@ def test_the_commands_fit_a_model(recipe, digits, tmp_path):
                 f"http://127.0.0.1:{dashboard}{scheduler['readinessProbe']['httpGet']['path']}"
             ) as reply:
                 assert reply.status == 200
-    assert (
-        json.loads(ok("evaluate", tmp_path / "model.zarr", tmp_path / "train", "--json"))["error_rate"] == 0
-    )
+    assert dpatch.load(tmp_path / "model.zarr").score(tmp_path / "train") == 1

@@ -85,7 +85,7 @@ def test_a_hundred_classes_fit_the_page(tmp_path):
 
 def test_a_report_names_unknown_labels_and_unreadable_images(digits, tmp_path):
     model = dpatch.PatchClassifier(**VOTING).fit(digits.train[:50], digits.train_labels[:50])
-    images = [digits.train[0], digits.train[1], digits.train[2], np.full((8, 8), np.nan)]
+    images = [digits.train[row] // 2 * 2 for row in range(3)] + [np.full((8, 8), np.nan)]
     model.evaluate(images, [77, 1, 5, 3], report=tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "count as errors: 77" in page and "Left out as unreadable: 1" in page

@@ -175,3 +175,24 @@ def test_an_earlier_candidate_wins_unless_a_later_one_is_clearly_better():
         HeldOut(noise + lead * np.eye(2)[labels], labels, "equal") for lead in (0.5, 2, 2.02)
     )
     assert first_as_good([poor, fair, slightly_better]) == 1
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_squeezed_model_reaches_its_optimum_and_learns_nothing_from_its_fold(classes):
+    from scipy.optimize import minimize
+
+    rng, labels, folds = np.random.default_rng(0), np.arange(60) % classes, np.arange(60) // 40 - 1
+    rows = (rng.standard_normal((60, 100)) + np.eye(100)[labels] * 3 + 1) / 14
+    batch = batch_of(rows, labels, folds)
+
+    def naive(flat):
+        scores = rows[:40] @ flat.reshape(100, classes)
+        likelihood = special.log_softmax(scores, axis=1)[np.arange(40), labels[:40]].sum()
+        return -likelihood + 0.7 * np.square(scores).sum() / 2 + flat @ flat / 40
+
+    solver = solvers.Lbfgs(loglinear.Curvature.of(batch), 20, 1e-6, squeezed=True)
+    state = solvers.initial(np.zeros((100, 1, classes)))
+    while not state["converged"]:
+        state = solver.step(state, loglinear.expectations(batch, state["trial"], 0.7))
+    best = minimize(naive, np.zeros(100 * classes), method="L-BFGS-B", tol=1e-12).x.reshape(100, classes)
+    np.testing.assert_allclose(rows @ state["weights"][:, 0], rows @ best, atol=5e-3)

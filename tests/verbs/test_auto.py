@@ -1,4 +1,6 @@
+import itertools
 import tomllib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,7 +8,11 @@ from scipy import ndimage
 
 import dpatch
 from dpatch import PatchClassifier
-from tests.support import cli
+from dpatch.data.sources import open_source
+from dpatch.model import auto
+from dpatch.model.judge import Candidate
+from dpatch.model.training import Training, recipe_key
+from tests.support import cli, write_folder
 
 
 def stripes(count, seed):
@@ -22,7 +28,12 @@ def stripes(count, seed):
 
 def test_says_what_it_chose_and_its_settings_give_the_same_model(folders, tmp_path):
     done = cli("fit", folders[0], tmp_path / "auto.zarr")
-    assert done.code == 0 and "auto chose" in done.err and "histograms:" in done.err and "voting:" in done.err
+    assert (
+        done.code == 0
+        and "auto chose" in done.err
+        and "Fisher vectors:" in done.err
+        and "voting:" in done.err
+    )
     (tmp_path / "chosen.toml").write_text(cli("info", tmp_path / "auto.zarr", "--settings").out)
     assert (
         tomllib.loads((tmp_path / "chosen.toml").read_text())["augment"] == "none"
@@ -32,6 +43,17 @@ def test_says_what_it_chose_and_its_settings_give_the_same_model(folders, tmp_pa
     first, second = (dpatch.load(tmp_path / name) for name in ("auto.zarr", "again.zarr"))
     assert np.array_equal(first.predict_proba(folders[1]), second.predict_proba(folders[1]))
     assert first.score(folders[1]) >= 0.9
+
+
+def test_pools_views_where_the_images_have_no_direction():
+    classifier = PatchClassifier().fit(*stripes(60, 0))
+    assert classifier.settings_.views != "none" and classifier.score(*stripes(100, 1)) >= 0.8
+
+
+def test_ends_with_a_hint_only_where_pixels_fail(digits, tmp_path):
+    for name, labels in (("hard", np.arange(40) // 20), ("easy", digits.train_labels[:40] == 0)):
+        done = cli("fit", write_folder(tmp_path / name, digits.train[:40], labels), tmp_path / f"{name}.zarr")
+        assert ("--network dinov2-small" in done.err.splitlines()[-1]) == (name == "hard")
 
 
 def test_takes_copies_where_the_images_have_no_direction():
@@ -80,5 +102,23 @@ def test_tells_textures_of_photographs_apart():
 
     classifier = PatchClassifier(clusters=64).fit(*crops(24, 0))
     assert classifier.settings_.size == 84 and classifier.settings_.scales
-    assert sum(": loss" in line for line in classifier.info()["choice"]) >= 4
+    assert any("by their views" in line for line in classifier.info()["choice"])
     assert classifier.score(*crops(40, 1)) >= 0.95
+
+
+def test_a_partner_is_trained_as_it_was_judged(digits):
+    training = Training.of(open_source(digits.train, digits.train_labels), {})
+    for pair in itertools.combinations(training.recipes.values(), 2):
+        settings = auto._combined([(Candidate("", one, None, 0), 0.5) for one in pair], None)
+        for member, judged in zip(settings.members(), pair, strict=True):
+            assert recipe_key(replace(member, prior_variance=member.prior_variance or None)) == recipe_key(
+                judged
+            )
+
+
+def test_declining_copies_is_another_job():
+    source = open_source(np.random.default_rng(0).random((4, 9, 9, 3)), [0, 1, 0, 1])
+    assert (
+        len({Training.of(source, {"rule": "loglinear"} | more).key for more in ({}, {"augment": "none"})})
+        == 2
+    )

@@ -61,6 +61,6 @@ def test_a_plain_export_holds_only_the_projection_the_codebook_and_the_weights(f
     ok("fit", folders[1], tmp_path / "model", *flags(HISTOGRAMS))
     ok("export", tmp_path / "model", tmp_path / "copy")
     kinds = {path.name.split(".")[0] for path in (tmp_path / "copy").iterdir()}
-    assert kinds == {"zarr", "projection", "codebook", "linear"}
+    assert kinds == {"zarr", "projection", "codebook", "linear", "mean"}
     dpatch.load(tmp_path / "model").add(digits.train[:1], ["rare"])
     assert "a class's only image" in refused("export", tmp_path / "model", tmp_path / "other")

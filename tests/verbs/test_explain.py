@@ -24,6 +24,7 @@ RECIPES = {
     "naive-bayes": HISTOGRAMS | {"rule": "naive-bayes"},
     "gaussian": HISTOGRAMS | {"rule": "gaussian", "pooling": (1, 2)},
     "loglinear": HISTOGRAMS | SOFT | {"prior_variance": 100},
+    "fisher": {"rule": "fisher", "views": "mirror", "size": 32, "clusters": 16},
     "auto": {"clusters": 32},
     "partners": HISTOGRAMS | SOFT | {"prior_variance": 100, "partner": {"rule": "kernel", "position": 0.5}},
     "with nearest": VOTING | {"partner": {"rule": "nearest", "clusters": 32}},

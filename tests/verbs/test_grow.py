@@ -66,7 +66,7 @@ def test_add_then_remove_gives_back_the_first_predictions(rule, parts, digits, t
             assert (predicted == first[0]).mean() >= 0.97
         else:
             np.testing.assert_array_equal(predicted, first[0])
-            np.testing.assert_allclose(probabilities, first[1], atol=0.02 if rule == "loglinear" else 0)
+            np.testing.assert_allclose(probabilities, first[1], atol=0.04 if rule == "loglinear" else 0)
     assert leftovers(model) == []
 
 

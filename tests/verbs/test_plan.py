@@ -25,6 +25,7 @@ SOFT = {"assignment": "soft", "pooling": (1, 2)}
         VOTING | {"index": "nndescent"},
         *(HISTOGRAMS | {"rule": rule, "clusters": 256} for rule in ("nearest", "naive-bayes", "loglinear")),
         HISTOGRAMS | SOFT | {"rule": "gaussian", "clusters": 256},
+        {"rule": "fisher", "views": "mirror"},
     ],
 )
 def test_the_plan_is_near_what_is_built(digits, tmp_path, monkeypatch, options):

@@ -59,7 +59,7 @@ def test_a_models_whole_life(s3, local, answer, monkeypatch):
     root = s3.cat(f"{model}/zarr.json").decode()
     assert [name for name in Store.at(model).names() if f'"{name}"' not in root] == ["zarr.json"]
 
-    (chunk,) = s3.glob(f"{model}/shard.*/vectors/c.0.0")
+    (chunk,) = s3.glob(f"{model}/shard.*/levels/c.0.0")
     s3.pipe_file(chunk, b"")
     assert f"{chunk} is damaged" in refused("verify", model)
     s3.rm_file(chunk)

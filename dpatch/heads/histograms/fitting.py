@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from dpatch.data.folds import NO_FOLDS, Folds
+from dpatch.describe.training import TrainingPatches
+from dpatch.features.planes import COPIES
 from dpatch.heads.histograms.shards import HistogramShard, read_rows, readings
 from dpatch.rules import loglinear, solvers
 from dpatch.rules.linear import ClassSums, LinearRule, class_weights, gaussian, naive_bayes
-from dpatch.runtime.journal import Journal
 from dpatch.runtime.runner import bundles
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
@@ -28,6 +29,8 @@ _PRIOR_VARIANCES = [10 ** (step / 2) for step in range(2, 14)]
 _USUAL_PRIOR_VARIANCE = 1e4
 _MOST_TASKS = 256
 
+GENERATIVE = {"naive-bayes": naive_bayes, "gaussian": gaussian}
+
 
 @dataclass(frozen=True)
 class _Share:
@@ -37,6 +40,7 @@ class _Share:
     readings: list[list[HistogramShard]]
     class_weights: np.ndarray
     folds: Folds
+    left_out: np.ndarray  # ids of images that get no weight
 
     def __call__(self, statistic: Callable[..., Any], *shared: Any) -> Any:
         return functools.reduce(
@@ -45,12 +49,12 @@ class _Share:
 
     def _batch(self, shards: list[HistogramShard]) -> loglinear.Examples:
         rows = read_rows(self.store, shards)
-        weights = self.class_weights[rows.labels]
+        weights = self.class_weights[rows.labels] * ~np.isin(rows.images, self.left_out)
         return loglinear.Examples(rows.histograms, rows.labels, weights, self.folds.of_images(rows.images))
 
 
 def _class_sums(classes: int, fold: int | None, batch: loglinear.Examples) -> ClassSums:
-    kept = np.flatnonzero(batch.folds != fold)
+    kept = np.flatnonzero((batch.folds != fold) & (batch.weights > 0))
     return ClassSums.of(batch.histograms[kept], batch.labels[kept], classes)
 
 
@@ -84,28 +88,31 @@ class FoldRules(Record, frozen=True):
 
 class LinearTrainer:
     def __init__(
-        self, journal: Journal, shards: Sequence[HistogramShard], sizes: np.ndarray, settings: Settings
+        self, training: TrainingPatches, shards: Sequence[HistogramShard], bins: int, settings: Settings
     ) -> None:
-        """`sizes` counts the images of each class."""
-        self._journal, self._settings, self._classes = journal, settings, len(sizes)
-        self._key = digest([shard.rows for shard in shards], sizes.tolist(), settings.of_stages("rule"))
+        """The `shards` may hold those of the whole pool."""
+        sizes, self._left_out = training.class_sizes, training.images.removed
+        self._journal, self._settings, self._classes = training.job.journal, settings, len(sizes)
+        rows = [shard.rows for shard in shards]
+        self._key = digest(rows, self._left_out.tolist(), sizes.tolist(), settings.of_stages("rule"))
         # The copies of an image share its weight, so that the prior means the same with and without them.
-        rows = sum(shard.count for shard in shards)
-        self._class_weights = class_weights(sizes, settings.priors) * sizes.sum() / rows
-        self._images = sizes.sum()
+        self._class_weights = class_weights(sizes, settings.priors) / COPIES[settings.augment]
+        self._images, self._bins = sizes.sum(), bins
         groups = readings(shards, len(sizes))
         self._groups = bundles(groups, [1] * len(groups), math.ceil(len(groups) / _MOST_TASKS))
 
     def _sum(self, stage: str, statistic: Callable[..., Any], folds: Folds, shared: Any = None) -> Any:
         store, weights = self._journal.store, self._class_weights
-        tasks = [partial(_Share(store, group, weights, folds), statistic) for group in self._groups]
+        tasks = [
+            partial(_Share(store, group, weights, folds, self._left_out), statistic) for group in self._groups
+        ]
         return self._journal.runner.reduce(stage, tasks, shared, quiet=True, resident=True)
 
     def _write(self, rules: Sequence[LinearRule]) -> list[Ref]:
         return [write_segment(self._journal.store, "linear", rule._asdict()) for rule in rules]
 
     def _generative(self, folds: Folds, fold: int | None) -> LinearRule:
-        estimate = naive_bayes if self._settings.rule == "naive-bayes" else gaussian
+        estimate = GENERATIVE[self._settings.rule]
         return estimate(
             self._sum("sum-classes", partial(_class_sums, self._classes, fold), folds), self._settings.priors
         )
@@ -115,7 +122,8 @@ class LinearTrainer:
 
     @functools.cached_property
     def _survey(self) -> loglinear.Curvature:
-        return self._sum("survey-histograms", loglinear.Curvature.of, NO_FOLDS)
+        rank = loglinear.SQUEEZED_RANK if self._settings.squeeze else loglinear.SKETCH_RANK
+        return self._sum("survey-histograms", partial(loglinear.Curvature.of, rank=rank), NO_FOLDS)
 
     def _solve(
         self, stage: str, start: np.ndarray, variance: float, folds: Folds, solver: str, tolerance: float
@@ -126,12 +134,13 @@ class LinearTrainer:
             stepper = solvers.Gis(self._sum(stage, counted, folds), self._survey, variance, tolerance)
             start = start.astype(np.float64)
         else:
-            stepper = solvers.Lbfgs(self._survey, variance, tolerance)
+            stepper = solvers.Lbfgs(self._survey, variance, tolerance, self._settings.squeeze > 0)
+        expectations = partial(loglinear.expectations, squeeze=self._settings.squeeze)
         checkpoint = self._journal.checkpoint(stage, digest(self._key, variance, folds.key))
         state = checkpoint.load() or solvers.initial(start)
         while not state["converged"] and state["passes"] < self._settings.max_passes:
             self._journal.runner.progress(stage, int(state["passes"]), 0)
-            state = stepper.step(state, self._sum(stage, loglinear.expectations, folds, state["trial"]))
+            state = stepper.step(state, self._sum(stage, expectations, folds, state["trial"]))
             checkpoint.save(state)
         self._journal.runner.progress(stage, int(state["passes"]), int(state["passes"]))
         return state
@@ -149,11 +158,11 @@ class LinearTrainer:
             )
 
         def attempt(variance: float, before: FoldRules | None) -> FoldRules:
-            shape = (self._settings.bins, folds.count, self._classes)
+            shape = (self._bins, folds.count, self._classes)
             start = self._load(before.rules) if before else np.zeros(shape, np.float32)
-            weights = self._solve("choose-prior", start, variance, folds, "lbfgs", _ROUGH_TOLERANCE)[
-                "weights"
-            ]
+            # Most of a squeezed objective is constant.
+            tolerance = 4 * TOLERANCE if self._settings.squeeze else _ROUGH_TOLERANCE
+            weights = self._solve("choose-prior", start, variance, folds, "lbfgs", tolerance)["weights"]
             loss = self._sum("choose-prior", _held_out_loss, folds, weights) / len(folds.ids)
             return FoldRules(rules=self._write(self._rules(weights)), prior_variance=variance, loss=loss)
 
@@ -161,7 +170,7 @@ class LinearTrainer:
             work = partial(attempt, variance, before)
             return self._journal.once("choose-prior", digest(key, variance), work, into=FoldRules)
 
-        if self._settings.rule != "loglinear":
+        if self._settings.rule in GENERATIVE:
             return self._journal.once("fit-folds", key, generative, into=FoldRules)
         # From a strong prior to ever weaker ones, each starting where the last ended, while that pays.
         first, *weaker = (
@@ -187,7 +196,7 @@ class LinearTrainer:
 
         def discriminative() -> Fitted:
             # Starting from zero, the same histograms give the same weights, however the prior was found.
-            start, variance = np.zeros((settings.bins, 1, self._classes), np.float32), settings.prior_variance
+            start, variance = np.zeros((self._bins, 1, self._classes), np.float32), settings.prior_variance
             if not variance and folds.count:
                 variance = self.without_each(folds).prior_variance
             elif earlier:
@@ -202,7 +211,7 @@ class LinearTrainer:
                 converged=bool(state["converged"]),
             )
 
-        work = discriminative if settings.rule == "loglinear" else generative
+        work = generative if settings.rule in GENERATIVE else discriminative
 
         def with_mean() -> Fitted:
             mean = self._sum("sum-classes", _weighted_sum, NO_FOLDS) / np.float32(self._images)

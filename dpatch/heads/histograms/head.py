@@ -1,10 +1,10 @@
 """What the histogram rules share: a codebook, and the training images' histograms under it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -45,7 +45,7 @@ def _stacked(rows: Sequence[Entries], bins: int) -> sparse.csr_array:
     return sparse.csr_array((values, columns, starts), (len(rows), bins))
 
 
-def _effort(settings: Settings) -> lbg.Effort:
+def codebook_effort(settings: Settings) -> lbg.Effort:
     """Soft assignment blurs the codebook, which therefore need not be as fine."""
     return lbg.QUICK if settings.assignment == "soft" else lbg.THOROUGH
 
@@ -59,10 +59,26 @@ class Counted(Record, frozen=True, kw_only=True):
 class HistogramHead(Head):
     stages = ("histograms", "rule")
 
+    # Whether every bin of every row is in use, whatever the settings.
+    always_dense: ClassVar[bool] = False
+
+    @classmethod
+    def started(cls, training: TrainingPatches, codebook: Ref) -> Record:
+        """Its `State` before any image is counted."""
+        return cls.State(codebook=codebook)  # type: ignore[call-arg]
+
+    @classmethod
+    def bins_for(cls, descriptor: Descriptor) -> int:
+        return descriptor.settings.bins
+
+    @property
+    def bins(self) -> int:
+        return self.settings.bins
+
     @classmethod
     def counted(cls, training: TrainingPatches) -> Self:
-        """With the codebook and the histograms, but no rule yet."""
-        settings, rest, training = training.settings, training, training.shared
+        """With the codebook and the histograms of the whole pool, but no rule yet."""
+        settings, training = training.settings, training.shared
         shape = (settings.clusters, training.descriptor.dimensions)
         codebook = learn_codebook(
             training.job.journal,
@@ -71,10 +87,9 @@ class HistogramHead(Head):
             training.parts,
             shape,
             settings.seed,
-            effort=_effort(settings),
+            effort=codebook_effort(settings),
         )
-        head = cls.of(training, cls.State(codebook=codebook))._with_histograms_of(training)  # type: ignore[call-arg]
-        return head if rest is training else HistogramHead.removed(head, rest)
+        return cls.of(training, cls.started(training, codebook))._with_histograms_of(training)
 
     def quantiser(self) -> Quantiser:
         centres = arrays_of(self.store, self.state.codebook)["centres"]
@@ -82,13 +97,18 @@ class HistogramHead(Head):
         key = ("quantiser", *key_of(self.store, self.state.codebook), recipe)
         return CACHE.get(key, partial(Quantiser, centres, self.settings), lambda _: 3 * centres.nbytes)
 
+    def pooler(self) -> Callable[[PatchSet, slice], np.ndarray]:
+        """What gives the row (bins,) of one image's patches."""
+        quantiser = self.quantiser()
+        return lambda patches, span: quantiser.histogram(patches.vectors[span], patches.positions[span])
+
+    def embeddings(self, patches: PatchSet) -> np.ndarray:
+        return self.histograms(patches).toarray()
+
     def histograms(self, patches: PatchSet) -> sparse.csr_array:
         """(samples, bins)."""
-        quantiser = self.quantiser()
-        rows = (
-            quantiser.histogram(patches.vectors[span], patches.positions[span]) for span in patches.spans()
-        )
-        return _stacked([_entries(row) for row in rows], self.settings.bins)
+        pooled = self.pooler()
+        return _stacked([_entries(pooled(patches, span)) for span in patches.spans()], self.bins)
 
     def _count_parts(self, parts: Sequence[PatchPart]) -> list[HistogramShard]:
         descriptor, views = parts[0].descriptor, (view for part in parts for view in part.views())
@@ -110,7 +130,11 @@ class HistogramHead(Head):
         if training.pool and 2 * len(positions) > len(pool):
             positions = np.arange(len(pool))
         images, lean = TrainingImages(pool, positions, change), self._holding([])
-        spans = cut(len(images), 4 * _TASK_PATCHES / training.per_image, 2)
+        spans = cut(
+            len(images),
+            4 * _TASK_PATCHES / training.per_image / max(training.descriptor.dimensions / 64, 1),
+            2,
+        )
         tasks = [partial(lean._count_batch, training.descriptor, images.batch(*span)) for span in spans]
         key = digest(self._key(training.shared), fingerprint(positions), change)
         return [
@@ -120,20 +144,26 @@ class HistogramHead(Head):
         ]
 
     def _key(self, training: TrainingPatches) -> str:
-        return digest(training.key, self.state.codebook, self.settings.of_stages("histograms"))
+        return digest(
+            training.key,
+            self.bins,
+            self.state.codebook,
+            self.settings.of_stages("histograms"),
+            self.settings.views,
+        )
 
     def _count(self, described: Iterable[tuple[PatchSet, int]]) -> list[HistogramShard]:
         """Of single images with their labels."""
-        quantiser, shards = self.quantiser(), []
+        pooled, shards = self.pooler(), []
         rows, owners, entries = list[Entries](), list[tuple[int, int]](), 0
 
         def flush() -> None:
             images, labels = np.array(owners).T
-            shards.append(write_rows(self.store, Rows(_stacked(rows, self.settings.bins), images, labels)))
+            shards.append(write_rows(self.store, Rows(_stacked(rows, self.bins), images, labels)))
             del owners[:], rows[:]
 
         for patches, label in described:
-            rows.append(_entries(quantiser.histogram(patches.vectors, patches.positions)))
+            rows.append(_entries(pooled(patches, slice(None))))
             owners.append((patches.ids[0], label))
             entries += len(rows[-1][0])
             if entries > MOST_ENTRIES // 2:
@@ -173,9 +203,15 @@ class HistogramHead(Head):
         return self._rewritten(every, bundles(shards, [shard.entries for shard in shards], MOST_ENTRIES // 2))
 
     def batch_size(self, descriptor: Descriptor, patches: float) -> float:
-        bins = self.settings.bins
-        entries = bins if self.settings.assignment == "soft" else min(bins, 4 * patches)
-        return min(_TASK_PATCHES / patches, TASK_VALUES / max(entries, 5 * self.classes))
+        entries = (
+            self.bins
+            if self.always_dense or self.settings.assignment == "soft"
+            else min(self.bins, 4 * patches)
+        )
+        return min(
+            _TASK_PATCHES / patches / max(descriptor.dimensions / 64, 1),
+            TASK_VALUES / max(entries, 5 * self.classes),
+        )
 
     def facts(self) -> dict[str, Any]:
         return {"clusters": self.settings.clusters}
@@ -183,12 +219,15 @@ class HistogramHead(Head):
     @classmethod
     def cost(cls, shape: Shape, descriptor: Descriptor) -> Cost:
         settings = descriptor.settings
-        used: float = settings.bins
-        if settings.assignment == "hard":
+        bins = cls.bins_for(descriptor)
+        used: float = bins
+        if settings.assignment == "hard" and not cls.always_dense:
             # As patches are alike, they fill about half the bins that they would fill at random.
-            used *= -0.45 * math.expm1(-shape.patches * len(settings.pooling) / settings.bins)
-        stored = shape.views * min(8 * used, 4 * settings.bins)
-        drawn = sample_size(settings.clusters, _effort(settings), math.ceil(shape.views * shape.patches))
+            used *= -0.45 * math.expm1(-shape.patches * len(settings.pooling) / bins)
+        stored = shape.views * min(8 * used, 4 * bins)
+        drawn = sample_size(
+            settings.clusters, codebook_effort(settings), math.ceil(shape.views * shape.patches)
+        )
         sample = 4.0 * descriptor.dimensions * drawn
         need = Need(min(3 * stored, 2**26), "lower clusters or pooling")
         return Cost(stored, sample, (need,), cacheable=stored + sample)

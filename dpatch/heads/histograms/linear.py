@@ -16,7 +16,7 @@ from dpatch.describe.training import TrainingPatches
 from dpatch.errors import DpatchWarning
 from dpatch.features.histograms import pooling_squares
 from dpatch.heads.base import Cost, Evidence, Shape
-from dpatch.heads.histograms.fitting import Fitted, LinearTrainer
+from dpatch.heads.histograms.fitting import GENERATIVE, Fitted, LinearTrainer
 from dpatch.heads.histograms.head import Counted, HistogramHead
 from dpatch.heads.histograms.shards import HistogramShard, read_rows, readings
 from dpatch.rules.linear import LinearRule
@@ -39,7 +39,7 @@ class Linear(HistogramHead):
     fold_rules: Sequence[Ref] = ()
 
     def _trainer(self, training: TrainingPatches, settings: Settings) -> LinearTrainer:
-        return LinearTrainer(training.job.journal, self.state.histograms, training.class_sizes, settings)
+        return LinearTrainer(training, self.state.histograms, self.bins, settings)
 
     def _with(self, fitted: Fitted) -> Self:
         if fitted.converged is False:
@@ -140,21 +140,25 @@ class Linear(HistogramHead):
         }
         return super().facts() | (solved if fitted.prior_variance else {})
 
-    def cluster_weights(self) -> tuple[np.ndarray, np.ndarray]:
+    def cluster_weights(self) -> tuple[np.ndarray, np.ndarray] | None:
         # With pooling, a cluster has a weight in each square; a patch meets one square of each grid.
         squares = np.concatenate([np.full(side**2, side**-2.0) for side in self.settings.pooling])
         weights = self._rule(self.state.fitted.rule).weights.reshape(len(squares), self.settings.clusters, -1)
-        return arrays_of(self.store, self.state.codebook)["centres"], np.tensordot(squares, weights, 1)
+        weights = np.tensordot(squares, weights, 1)
+        return arrays_of(self.store, self.state.codebook)["centres"], weights - weights.mean(
+            axis=1, keepdims=True
+        )
 
     @classmethod
     def cost(cls, shape: Shape, descriptor: Descriptor) -> Cost:
         settings, counted = descriptor.settings, super().cost(shape, descriptor)
-        rule = 4 * settings.bins * shape.classes
+        rule = 4 * cls.bins_for(descriptor) * shape.classes
         weights = rule * (5 if shape.images <= 600 else 3 if shape.images <= 3000 else 1)
         (reading,) = counted.needs
         return counted._replace(
             stored=counted.stored + rule,
             # One rule for each prior that is tried, and the solver's checkpoint.
-            temporary=counted.temporary + 30 * weights * (settings.rule == "loglinear"),
-            needs=(Need(reading.size + 10 * weights + 1500 * settings.bins, reading.advice),),
+            temporary=counted.temporary
+            + (1 if settings.prior_variance else 30) * weights * (settings.rule not in GENERATIVE),
+            needs=(Need(reading.size + 10 * weights + 1500 * cls.bins_for(descriptor), reading.advice),),
         )

@@ -37,7 +37,8 @@ class Nearest(HistogramHead):
 
     @classmethod
     def fit(cls, training: TrainingPatches) -> Self:
-        return cls.counted(training)
+        head = cls.counted(training)
+        return head.compacted(training) if training.pool else head
 
     @classmethod
     def held_out(cls, training: TrainingPatches) -> Self:

@@ -38,14 +38,13 @@ class Rows(NamedTuple):
 
 def write_rows(store: Store, rows: Rows) -> HistogramShard:
     """Sparse, unless over a third of the bins are used; then dense is as small, and quicker."""
-    matrix = sparse.csr_array(rows.histograms)
-    arrays = {"images": rows.images, "labels": rows.labels}
-    dense = 3 * matrix.nnz > matrix.shape[0] * matrix.shape[1]
-    arrays |= (
-        {"dense": matrix.toarray()}
-        if dense
-        else {"values": matrix.data, "bins": matrix.indices, "starts": matrix.indptr}
-    )
+    matrix, arrays = rows.histograms, {"images": rows.images, "labels": rows.labels}
+    used = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.size
+    if dense := 3 * used > math.prod(matrix.shape):
+        arrays["dense"] = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+    else:
+        matrix = sparse.csr_array(matrix)
+        arrays |= {"values": matrix.data, "bins": matrix.indices, "starts": matrix.indptr}
     return HistogramShard(
         rows=write_segment(store, "histograms", arrays, {"bins": matrix.shape[1]}),
         count=len(rows.images),

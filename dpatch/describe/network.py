@@ -1,0 +1,195 @@
+"""The tokens of a pretrained network as patches. Scale 0 is its grid, and scale 1 its class token, if it has one."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+
+from dpatch.describe.base import Descriptor, Footprint, Need, Searching
+from dpatch.describe.moments import moments_of
+from dpatch.describe.token_cache import packed, remembered, unpacked
+from dpatch.describe.training import TrainingPatches, View
+from dpatch.errors import InputError
+from dpatch.features.planes import grey_of, resized
+from dpatch.features.projection import Projection, learn_projection, needs_moments
+from dpatch.kernels.blocks import Linear
+from dpatch.networks import About, Network, Session, load_network
+from dpatch.runtime.cache import CACHE, arrays_of, key_of
+from dpatch.runtime.job import Job
+from dpatch.settings import Settings
+from dpatch.store.files import digest
+from dpatch.store.records import Record
+from dpatch.store.segments import Ref, Segment, write_segment
+
+_USUAL_DEPTHS = 4
+
+# A transformer's time grows with the square of its tokens.
+_MOST_TOKENS = 16_384
+
+
+class _Fetched(NamedTuple):
+    network: Network
+    key: str
+
+
+@dataclass(frozen=True)
+class Tokens(Descriptor):
+    class State(Record, frozen=True):
+        weights: Ref
+        about: About
+        projection: Ref | None = None
+
+    remembers: bool = False
+
+    @classmethod
+    def fetch(cls, settings: Settings) -> _Fetched:
+        network = load_network(settings.network or "")
+        if not set(settings.depths) <= set(network.about.depths):
+            raise InputError(
+                f"{network.about.source} has the depths 1 to {network.about.blocks}; give some of those"
+            )
+        return _Fetched(network, digest(network.about.checksum, network.about.mean, network.about.std))
+
+    def started(self, job: Job) -> Self:
+        def write() -> Ref:
+            network = self.supply.network
+            return write_segment(
+                self.store, "network", {"graph": np.frombuffer(network.graph, np.uint8), **network.arrays}
+            )
+
+        weights = job.journal.once("store-network", self.supply.key, write)
+        return replace(self, state=Tokens.State(weights=weights, about=self.about), supply=None)
+
+    def in_training(self) -> Self:
+        return replace(self, remembers=True)
+
+    @property
+    def about(self) -> About:
+        return self.state.about if self.state else self.supply.network.about
+
+    @cached_property
+    def depths(self) -> list[int]:
+        every = self.about.depths
+        usual = (every[math.ceil(len(every) * (n + 1) / _USUAL_DEPTHS) - 1] for n in range(_USUAL_DEPTHS))
+        return sorted(set(self.settings.depths or usual))
+
+    @cached_property
+    def _widths(self) -> list[int]:
+        return [self.about.width(depth) for depth in self.depths]
+
+    @property
+    def dimensions(self) -> int:
+        return self.settings.coefficients(sum(self._widths)) + (2 if self.settings.position else 0)
+
+    @property
+    def scales(self) -> int:
+        return 1 + any(self.about.leading_tokens)
+
+    def _grid(self, shape: Sequence[int]) -> tuple[int, int]:
+        """The rows and columns of tokens that cover an image, whose aspect ratio they keep."""
+        about, area = self.about, shape[0] * shape[1]
+        if about.fixed_size:
+            factor = min(about.fixed_size[0] / shape[0], about.fixed_size[1] / shape[1])
+        else:
+            side = min(self.settings.network_size or area**0.5, _MOST_TOKENS**0.5 * about.stride)
+            factor = side / area**0.5
+        rows, columns = (max(round(side * factor / about.stride), 1) for side in shape[:2])
+        if about.fixed_size:
+            return min(rows, about.fixed_size[0] // about.stride), min(
+                columns, about.fixed_size[1] // about.stride
+            )
+        return rows, columns
+
+    def points(self, image: np.ndarray) -> np.ndarray:
+        grid = np.indices((1, *self._grid(image.shape)), np.int16).reshape(3, -1).T
+        return np.concatenate([grid, np.array([[1, 0, 0]], np.int16)[: self.scales - 1]])
+
+    def boxes(self, points: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+        sides = np.where(points[:, :1], 1, 1 / np.array(self._grid(shape)[::-1]))
+        return np.hstack([points[:, :0:-1] * sides, sides])
+
+    def vectors(self, image: np.ndarray, points: np.ndarray) -> np.ndarray:
+        tokens, projection = self._tokens(image, points), self.state.projection
+        if not projection:
+            return tokens
+        linear, spread = CACHE.get(
+            ("linear", *key_of(self.store, projection)),
+            self._projection,
+            lambda _: 8 * tokens.shape[1] * self.dimensions,
+        )
+        boxes = self.boxes(points, image.shape)
+        positions = (boxes[:, :2] + boxes[:, 2:] / 2)[:, ::-1][:, : len(spread)]
+        return np.hstack([linear(tokens), (positions - 0.5) * spread], dtype=np.float32)
+
+    def _projection(self) -> tuple[Linear, np.ndarray]:
+        projection = Projection(**arrays_of(self.store, self.state.projection))
+        return Linear(projection.matrix, -projection.mean @ projection.matrix), projection.spread
+
+    def _tokens(self, image: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """They are always rounded to bytes, so that it makes no difference whether they were remembered."""
+        rows, columns = grid = self._grid(image.shape)
+        image = image if self.settings.colour else grey_of(image)[:, :, None]
+        if self.remembers:
+            key = digest(self.state.weights, self.depths, grid)
+            data = remembered(self.store, key, image, lambda: self._run(image, rows, columns))
+        else:
+            data = self._run(image, rows, columns)
+        scale, y, x = points.astype(np.int64).T
+        tokens = unpacked(data, sum(self._widths))[np.where(scale, -1, y * columns + x)]
+        if self.settings.normalise:
+            for depth in np.split(tokens, np.cumsum(self._widths)[:-1], axis=1):
+                depth /= np.maximum(np.linalg.norm(depth, axis=1, keepdims=True), 1e-30)
+        return tokens
+
+    def _run(self, image: np.ndarray, rows: int, columns: int) -> bytes:
+        about = self.about
+        image = resized(image, (rows * about.stride, columns * about.stride), Image.Resampling.BICUBIC)
+        if about.fixed_size:
+            margins = [(0, side - size) for side, size in zip(about.fixed_size, image.shape, strict=False)]
+            image = np.pad(image, [*margins, (0, 0)], "mean")
+        session = CACHE.get(("session", *key_of(self.store, self.state.weights), *self.depths), self._session)
+        grid, summary = session(image)
+        return packed(np.vstack([grid[:rows, :columns].reshape(-1, len(summary)), summary]))
+
+    def _session(self) -> Session:
+        arrays = Segment(self.store, self.state.weights).load()
+        return Session(Network(arrays.pop("graph").tobytes(), arrays, self.about), self.depths)
+
+    def _rows(self, view: View) -> Iterator[np.ndarray]:
+        yield self._tokens(view.image, view.points)
+
+    def learn(self, training: TrainingPatches) -> State:
+        if not needs_moments(self.settings):
+            return self.state
+        projection = learn_projection(moments_of(training, self._rows, sum(self._widths)), self.settings)
+        return self.state.but(projection=write_segment(self.store, "projection", projection._asdict()))
+
+    @property
+    def suits_search(self) -> bool:
+        return not (self.settings.position or self.settings.network_size or self.about.fixed_size)
+
+    def searching(self) -> Searching:
+        return Searching(self, 1, 2 * self.about.stride)
+
+    def windows(self, points: np.ndarray) -> np.ndarray:
+        return np.hstack([points[:, :0:-1], np.ones((len(points), 2))]) * self.about.stride
+
+    def facts(self) -> dict[str, Any]:
+        return {"network": self.about.source, "network_sha256": self.about.checksum, "depths": self.depths}
+
+    def cost(self, patches: float) -> Footprint:
+        network, width = self.supply.network, sum(self._widths)
+        stored = len(network.graph) + sum(array.nbytes for array in network.arrays.values())
+        running = max(
+            3 * 8 * width**2 * needs_moments(self.settings), 40 * patches * width + 100 * patches**2
+        )
+        return Footprint(
+            Need(running, "lower network_size, or take fewer depths"),
+            stored,
+            4 * stored,
+            (patches + 4) * width,
+        )
