@@ -41,6 +41,7 @@ class Tokens(Descriptor):
     class State(Record, frozen=True):
         weights: Ref
         about: About
+        depths: list[int]
         projection: Ref | None = None
 
     remembers: bool = False
@@ -62,7 +63,9 @@ class Tokens(Descriptor):
             )
 
         weights = job.journal.once("store-network", self.supply.key, write)
-        return replace(self, state=Tokens.State(weights=weights, about=self.about), supply=None)
+        return replace(
+            self, state=Tokens.State(weights=weights, about=self.about, depths=self.depths), supply=None
+        )
 
     def in_training(self) -> Self:
         return replace(self, remembers=True)
@@ -73,6 +76,8 @@ class Tokens(Descriptor):
 
     @cached_property
     def depths(self) -> list[int]:
+        if self.state:
+            return self.state.depths
         every = self.about.depths
         usual = (every[math.ceil(len(every) * (n + 1) / _USUAL_DEPTHS) - 1] for n in range(_USUAL_DEPTHS))
         return sorted(set(self.settings.depths or usual))
@@ -98,11 +103,8 @@ class Tokens(Descriptor):
             side = min(self.settings.network_size or area**0.5, _MOST_TOKENS**0.5 * about.stride)
             factor = side / area**0.5
         rows, columns = (max(round(side * factor / about.stride), 1) for side in shape[:2])
-        if about.fixed_size:
-            return min(rows, about.fixed_size[0] // about.stride), min(
-                columns, about.fixed_size[1] // about.stride
-            )
-        return rows, columns
+        most = [side // about.stride for side in about.fixed_size or ()] or [rows, columns]
+        return min(rows, most[0]), min(columns, most[1])
 
     def points(self, image: np.ndarray) -> np.ndarray:
         grid = np.indices((1, *self._grid(image.shape)), np.int16).reshape(3, -1).T

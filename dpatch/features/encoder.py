@@ -53,10 +53,8 @@ class Encoder:
                 if tangents:
                     view[part, 1:, :kept] = project_tangents(raw).reshape(-1, tangents, kept)
         if settings.appearance:
-            scaled = (appearances(planes, points, settings) - plain(projection.usual)) * plain(
-                projection.gains
-            )
-            rows[:, :, 0, kept : kept + settings.appearance_values] = scaled
+            unusual = appearances(planes, points, settings) - plain(projection.usual)
+            rows[:, :, 0, kept : kept + settings.appearance_values] = unusual * plain(projection.gains)
         for view in rows if tangents else ():
             orthonormalise(view)
         if settings.position:

@@ -145,9 +145,8 @@ class Linear(HistogramHead):
         squares = np.concatenate([np.full(side**2, side**-2.0) for side in self.settings.pooling])
         weights = self._rule(self.state.fitted.rule).weights.reshape(len(squares), self.settings.clusters, -1)
         weights = np.tensordot(squares, weights, 1)
-        return arrays_of(self.store, self.state.codebook)["centres"], weights - weights.mean(
-            axis=1, keepdims=True
-        )
+        weights -= weights.mean(axis=1, keepdims=True)
+        return arrays_of(self.store, self.state.codebook)["centres"], weights
 
     @classmethod
     def cost(cls, shape: Shape, descriptor: Descriptor) -> Cost:
