@@ -85,7 +85,11 @@ class Stages:
     def progress(self, stage, done, total):
         self.seconds[self.stage] = self.seconds.get(self.stage, 0) + time.monotonic() - self.since
         if stage != self.stage:
-            print(f"  {stage}", file=sys.stderr, flush=True)
+            print(
+                f"  {stage}, client {readable_bytes(psutil.Process().memory_info().rss)}",
+                file=sys.stderr,
+                flush=True,
+            )
         self.stage, self.since = stage, time.monotonic()
 
     def note(self, text):

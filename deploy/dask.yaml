@@ -20,6 +20,8 @@ distributed:
         - distributed.http.scheduler.json
         - distributed.http.health
         - distributed.http.statics
+  # By default each connection keeps its last 1,000 messages, with the tasks in them.
+  admin: {low-level-log-length: 10}
   diagnostics:
     erred-tasks: {max-history: 0}
   nanny:

@@ -32,7 +32,11 @@ class Groups(NamedTuple):
     def of(names: Sequence[str], digests: np.ndarray) -> "Groups":
         """Images with the same name or the same pixels share a group. One name for all images names nothing."""
         codes: dict[str, int] = {}
-        by_name = np.array([codes.setdefault(name, row) if name else row for row, name in enumerate(names)])
+        by_name = np.fromiter(
+            (codes.setdefault(name, row) if name else row for row, name in enumerate(names)),
+            np.int64,
+            len(names),
+        )
         _, firsts, by_pixels = np.unique(digests, return_index=True, return_inverse=True)
         rows, named = np.arange(len(digests)), bool(codes) and bool(by_name.any())
         if not named:

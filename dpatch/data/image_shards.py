@@ -131,8 +131,8 @@ def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | No
         )
 
 
-def _side_by_side(read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    with ThreadPoolExecutor(32) as pool:
+def _side_by_side(store: Store, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    with ThreadPoolExecutor(4 if store.is_local else 32) as pool:
         return list(pool.map(read, items))
 
 
@@ -149,7 +149,7 @@ class Collection:
             segment = Segment(store, shard["pixels"])
             return segment["ids"], segment["labels"]
 
-        ids, labels = map(np.concatenate, zip(*_side_by_side(table, shards), strict=True))
+        ids, labels = map(np.concatenate, zip(*_side_by_side(store, table, shards), strict=True))
         live = ~np.isin(ids, removed)
         self.ids, self.labels = ids[live], labels[live]
         counts = [shard["count"] for shard in shards]
@@ -177,30 +177,34 @@ class Collection:
         )
         return rest
 
-    def _column(self, read: Callable[[Segment, Ref], Sequence[T]]) -> list[T]:
+    def _column(self, read: Callable[[Segment], Sequence[T]]) -> list[T]:
         def of_shard(place: tuple[Ref, np.ndarray]) -> list[T]:
-            values = read(Segment(self.store, place[0]), place[0])
+            values = read(Segment(self.store, place[0]))
             return [values[row] for row in place[1].tolist()]
 
         return [
-            value for some in _side_by_side(of_shard, self.locate(np.arange(len(self)))) for value in some
+            value
+            for some in _side_by_side(self.store, of_shard, self.locate(np.arange(len(self))))
+            for value in some
         ]
 
     def paths(self) -> list[str]:
-        return self._column(lambda segment, _: segment.notes["paths"])
+        return self._column(lambda segment: segment.notes["paths"])
 
     def group_names(self) -> list[str]:
-        return self._column(lambda segment, _: _groups_in(segment))
+        return self._column(_groups_in)
 
     def digests(self) -> np.ndarray:
         """Of working images."""
 
-        def read(segment: Segment, ref: Ref) -> list[int]:
-            if "digests" in segment.arrays:
-                return segment["digests"].tolist()
-            return [pixel_digest(as_image(entry.picture)) for entry in read_images(self.store, ref)]
+        def read(place: tuple[Ref, np.ndarray]) -> np.ndarray:
+            if "digests" in (segment := Segment(self.store, place[0])).arrays:
+                return segment["digests"][place[1]]
+            return np.array(
+                [pixel_digest(as_image(entry.picture)) for entry in read_images(self.store, *place)]
+            )
 
-        return np.array(self._column(read), np.int64)
+        return np.concatenate(_side_by_side(self.store, read, self.locate(np.arange(len(self)))))
 
     @cached_property
     def groups(self) -> Groups:

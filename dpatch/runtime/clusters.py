@@ -25,6 +25,8 @@ _CONFIG = {
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 8 * 2**20,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.large-graph-warning-threshold": "1GB",
+    # By default each connection keeps its last 1,000 messages, with the tasks in them.
+    "distributed.admin.low-level-log-length": 10,
     # The dashboard has no login. So it gets no route that leads on to another port, and neither the pages of
     # logs and tasks nor the list of exceptions, which name files and labels. deploy/dask.yaml does the same.
     "distributed.scheduler.http.routes": [
