@@ -100,7 +100,7 @@ def _calibrate(trainees: Sequence[Trainee], shares: list[float]) -> tuple[list[f
     )
     scored = [trainee.calibrating(positions, unfolded) for trainee in trainees]
     alone = [share * one.calibration.gain for one, share in zip(scored, shares, strict=True)]
-    overall, offsets = mixed(scored, alone).calibration
+    overall, offsets = mixed(scored, alone).guarded()
     return [gain * overall for gain in alone], offsets.tolist() if offsets.any() else []
 
 

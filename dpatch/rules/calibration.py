@@ -12,6 +12,9 @@ from dpatch.rules.loglinear import log_softmax
 # Classes are of unequal size if the largest has this many times the images of the smallest.
 _UNEQUAL = 2.0
 
+# So few held-out images do not show how low a class may score.
+_FEW = 10
+
 
 class Calibration(NamedTuple):
     """p(k) ∝ exp(gain · score + offset)."""
@@ -79,6 +82,33 @@ class HeldOut:
             return of(power)
         start = np.array([max(power, -1), 0])
         return of(*minimize(lambda point: self.loss(of(*point)), start, bounds=((-4, 6), (0, 20))).x)
+
+    def guarded(self) -> Calibration:
+        """Its `calibration`, leaning further where a class is so small that its next image may score much lower.
+
+        The lean minimises the error once each margin is blurred by a Gaussian. Its width is the spread of the class's
+        margins, to which the mean margin adds the more, the fewer they are. An error costs more in such a class, too.
+        """
+        from scipy.special import ndtr
+
+        (gain, offsets), counts = self.calibration, np.bincount(self.labels)[self.labels]
+        if not self._rarity.any() or counts.min() > _FEW:
+            return self.calibration
+        own = np.arange(self.scores.shape[1]) == self.labels[:, None]
+
+        def margins(lean: float) -> np.ndarray:
+            scores = gain * self.scores + offsets + lean * self._rarity
+            return scores[own] - np.where(own, -np.inf, scores).max(axis=1)
+
+        first = margins(0)
+        usual = max(float(self.shares @ first), 1e-9)
+        means = np.bincount(self.labels, first)[self.labels] / counts
+        variances = np.bincount(self.labels, (first - means) ** 2)[self.labels] / counts
+        widths = np.sqrt(variances + 2 * usual**2 / counts) * counts**-0.2
+        leans = np.linspace(0, usual / np.ptp(self._rarity), 33)
+        costs = self.shares * (1 + _FEW / 2 / counts)
+        best = min(leans, key=lambda lean: costs @ ndtr(-margins(lean) / widths))
+        return Calibration(gain, offsets + best * self._rarity)
 
     def error(self) -> float:
         gain, offsets = self.calibration

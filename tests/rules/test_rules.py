@@ -196,3 +196,14 @@ def test_a_squeezed_model_reaches_its_optimum_and_learns_nothing_from_its_fold(c
         state = solver.step(state, loglinear.expectations(batch, state["trial"], 0.7))
     best = minimize(naive, np.zeros(100 * classes), method="L-BFGS-B", tol=1e-12).x.reshape(100, classes)
     np.testing.assert_allclose(rows @ state["weights"][:, 0], rows @ best, atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("rare", "spread", "least_recall"), [(2, 0.1, 0.95), (3, 0.001, 0.95), (200, 0.1, 0.8)]
+)
+def test_a_few_high_scores_do_not_set_the_bar_for_a_rare_class(rare, spread, least_recall):
+    rng, labels = np.random.default_rng(0), np.repeat([0, 1], [600, rare])
+    leads = np.r_[rng.normal(-1, spread, 600), np.linspace(0.8, 1.2, rare)]
+    gain, offsets = HeldOut(np.c_[-leads, leads], labels, "equal", np.bincount(labels)).guarded()
+    bar = (offsets[0] - offsets[1]) / gain / 2
+    assert np.mean(leads[:600] < bar) > 0.97 and stats.norm.sf(bar, 0.5, 0.6) > least_recall - 0.02
