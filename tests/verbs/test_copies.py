@@ -53,7 +53,7 @@ def test_an_export_hands_on_nothing_removed_and_replaces_nothing(folders, tmp_pa
 def test_an_export_from_which_images_could_be_rebuilt_is_refused(recipe, what, digits, tmp_path):
     PatchClassifier(**recipe).fit(digits.test, digits.test_labels).save(tmp_path / "model")
     message = refused("export", tmp_path / "model", tmp_path / "copy")
-    assert what in message and "--rule loglinear" in message and "--include-patches" in message
+    assert what in message and "--rule fisher" in message and "--include-patches" in message
     assert not (tmp_path / "copy").exists()
 
 
