@@ -22,6 +22,9 @@ from dpatch.runtime.job import Job
 # For each side: patches with their matches, or patches alone.
 _MATCHED, _MARKED = 3, 6
 
+# A bias below this share of the scores is none.
+_ROUNDING = 1e-10
+
 
 class _Terms(NamedTuple):
     """One member's `Evidence` on one image, as arrays with a column for every class number."""
@@ -40,10 +43,11 @@ def _terms(number: int, image: np.ndarray, members: Sequence[Member]) -> _Terms:
     evidence = member.head.evidence(member.descriptor.describe(image))
     scores, zeros = evidence.scores()[0], np.zeros(member.head.classes)
     shares = evidence.shares() if evidence.shares else np.zeros((0, len(zeros)))
+    rest = scores - shares.sum(axis=0)
     return _Terms(
         evidence.patches.boxes[: len(shares)],
         shares,
-        scores - shares.sum(axis=0) if evidence.shares else zeros,
+        np.where(np.abs(rest) > _ROUNDING * np.abs(scores).max(), rest, 0) if evidence.shares else zeros,
         zeros if evidence.shares else scores,
         scores,
         evidence.matches,
