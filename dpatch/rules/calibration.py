@@ -108,7 +108,9 @@ class HeldOut:
         leans = np.linspace(0, usual / np.ptp(self._rarity), 33)
         costs = self.shares * (1 + _FEW / 2 / counts)
         best = min(leans, key=lambda lean: costs @ ndtr(-margins(lean) / widths))
-        return Calibration(gain, offsets + best * self._rarity)
+        # The rare class's usual margin stays as it was, and so does its confidence.
+        damping = 1 + best / leans[-1]
+        return Calibration(gain / damping, (offsets + best * self._rarity) / damping)
 
     def error(self) -> float:
         gain, offsets = self.calibration
