@@ -148,16 +148,17 @@ class Cluster(Processes):
         self.start_scheduler()
 
     def start_scheduler(self, *words, **options):
-        port = free_port()
-        self.address = f"tls://127.0.0.1:{port}"
-        self.option = ("--scheduler", self.address)
+        """It takes its own port, since another test could take one that was chosen for it."""
+        (file := self.folder / "scheduler.json").unlink(missing_ok=True)
         self.scheduler = self.start(
             "distributed.cli.dask_scheduler",
-            *("--host", self.address, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
-            *words,
+            *("--host", "tls://127.0.0.1:0", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
+            *("--scheduler-file", file, *words),
             **options,
         )
-        until(lambda: listens(port))
+        until(lambda: file.exists() and file.read_text().endswith("}"))
+        self.address = json.loads(file.read_text())["address"]
+        self.option = ("--scheduler", self.address)
 
     def start_workers(self, count=1, *words, **options):
         with Client(self.address, set_as_default=False) as client:
