@@ -41,7 +41,7 @@ from dpatch.verbs.predict import predict
 DENSE = {"preset": "koelsch2004", "points": "dense", "patch_size": 8, "distance": "euclidean"}
 EVEN = DENSE | {"points": "even", "patches": 210}
 HEADS = {
-    "kernel": {},
+    "kernel": {"rule": "kernel"},
     "vote, nndescent": {"rule": "vote", "index": "nndescent"},
     "nearest": {"rule": "nearest", "clusters": 512},
     "naive-bayes": {"rule": "naive-bayes", "clusters": 512},

@@ -229,5 +229,5 @@ class HistogramHead(Head):
             settings.clusters, codebook_effort(settings), math.ceil(shape.views * shape.patches)
         )
         sample = 4.0 * descriptor.dimensions * drawn
-        need = Need(min(3 * stored, 2**26), "lower clusters or pooling")
+        need = Need(min(3 * stored, 4 * MOST_ENTRIES), "lower clusters or pooling")
         return Cost(stored, sample, (need,), cacheable=stored + sample)
