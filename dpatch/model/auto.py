@@ -2,9 +2,11 @@
 
 import itertools
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from dpatch.data.folds import even_sample
+from dpatch.data.image_shards import Collection
 from dpatch.describe import new_descriptor
 from dpatch.errors import InputError
 from dpatch.features.planes import COPIES
@@ -108,7 +110,8 @@ class _Trials:
             return False
         return True
 
-    def candidate(self, name: str, settings: Settings) -> Candidate:
+    @cached_property
+    def _pool(self) -> Collection:
         training, count, classes = self.training, len(self.training.source), len(self.training.classes)
         size = int(
             max(
@@ -118,15 +121,20 @@ class _Trials:
         )
         # With all images, the final fit shares these stages.
         rows = None if count <= 1.25 * size else even_sample(training.labels, size, training.first.seed)
-        pool = training.ingest(self.job, training.first, rows).collection
+        return training.ingest(self.job, training.first, rows).collection
+
+    def candidate(self, name: str, settings: Settings) -> Candidate:
+        training, pool = self.training, self._pool
         # A graph would change little here, and cost much.
         recipe = replace(settings, index="scan")
-        trainee = Trainee(self.job, training.kept(pool), classes, recipe, pool, training.supplies)
-        return Candidate(name, settings, trainee, count * self._patches[name])
+        trainee = Trainee(
+            self.job, training.kept(pool), len(training.classes), recipe, pool, training.supplies
+        )
+        return Candidate(name, settings, trainee, len(training.source) * self._patches[name])
 
     def _best_views(self, first: Candidate, others: list[str]) -> Candidate:
         """Of Fisher vectors that pool ever more views."""
-        judge, tried = Judge([first], disturbing=False), [first]
+        judge, tried = Judge([first]), [first]
         for name in others:
             if judge.alone(tried[-1]) <= _HARMFUL * judge.alone(first):
                 tried.append(self.candidate(name, self.recipes[name]))

@@ -38,7 +38,7 @@ def is_hopeless(candidate: Candidate, rival: Candidate) -> bool:
 
 
 class Judge:
-    def __init__(self, candidates: list[Candidate], disturbing: bool = True) -> None:
+    def __init__(self, candidates: list[Candidate]) -> None:
         patches, budget = candidates[0].trainee.patches, min(one.trainee.budget for one in candidates)
         self.positions = self._disturbed = patches.folds.sample(budget)
         if any(one.settings.descriptor == "network" for one in candidates):
@@ -47,7 +47,7 @@ class Judge:
         # Few images show little of what will come, so relit and covered copies count the more, the fewer.
         # Where all recipes get the clean ones right, only the copies can tell them apart.
         per_class, self._disturbed_share = len(patches.images) / patches.classes, 0.0
-        if disturbing and len(candidates) > 1 and per_class <= _FEW:
+        if len(candidates) > 1 and per_class <= _FEW:
             tied = all(self.scored(candidate).error() <= NO_ERROR for candidate in candidates)
             self._disturbed_share = 0.8 if tied else 0.5 / (1 + per_class / 20)
 
