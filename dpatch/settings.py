@@ -101,7 +101,7 @@ class Settings:
         (),
         "projection",
         several(whole_number(1), least=0),
-        "The network's depths to take; empty for four, evenly spaced.",
+        "The network's depths to take; empty for six, evenly spaced.",
         _NETWORK,
     )
     colour: bool = _setting(False, "points", FLAG, "Keep colour.")

@@ -93,7 +93,7 @@ def predict(
 def embed(
     model: ModelPath,
     images: Images,
-    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE.npz", help="Write here.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Write this .zarr or .npz.")],
     pooled: Annotated[
         bool, typer.Option("--pooled", help="Pool the mirrored or turned views that the model pools.")
     ] = False,
@@ -102,19 +102,16 @@ def embed(
     *,
     options: dict[str, Any],
 ) -> None:
-    """Write a vector for each image, as NumPy's arrays paths, vectors and errors."""
+    """Write a vector for each image, as the arrays embedding, path and error."""
     from dpatch.cli.console import is_large, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.model.model import Model
-    from dpatch.verbs.embed import write_embeddings
-    from dpatch.verbs.output import Output
+    from dpatch.verbs.embed import target_at, write_embeddings
 
-    if not output.lower().endswith(".npz"):
-        raise InputError(f"cannot write vectors into {output}; end the name with .npz")
     opened, source = Model.open(model).reading(options), open_source(images, options=options)
-    target = Output.at(output, inputs=[source.root, *source.paths, opened.store.url])
+    target = target_at(output, [source.root, *source.paths, opened.store.url])
     with working(options, scheduler, workers, is_large(len(source))) as job:
         failures = write_embeddings(job, opened, source, target, pooled)
     if failures:
-        say_unreadable(failures, "got NaN; see the array `errors`")
+        say_unreadable(failures, "got NaN; see the array `error`")
         raise typer.Exit(1)

@@ -25,7 +25,7 @@ from dpatch.store.files import digest
 from dpatch.store.records import Record
 from dpatch.store.segments import Ref, Segment, write_segment
 
-_USUAL_DEPTHS = 4
+_USUAL_DEPTHS = 6
 
 # A transformer's time grows with the square of its tokens.
 _MOST_TOKENS = 16_384

@@ -26,7 +26,7 @@ _SAMPLE_PATCHES, _SAMPLE_IMAGES, _SAMPLE_PER_CLASS = 8_000_000, 3000, 20
 # `auto` adds neither voting nor copies of its own accord past these numbers of training patches.
 _MOST_VOTING_PATCHES, _MOST_HISTOGRAM_PATCHES = 4_000_000, 20_000_000
 
-# Turned views are not tried if mirrored ones raise the loss by this factor.
+# Turned views are not tried if mirrored ones raise the loss by this factor or, unless the images are hard, at all.
 _HARMFUL = 1.1
 
 # Where nearly all images are right as they are, views must lower the loss to this share.
@@ -135,8 +135,9 @@ class _Trials:
     def _best_views(self, first: Candidate, others: list[str]) -> Candidate:
         """Of Fisher vectors that pool ever more views."""
         judge, tried = Judge([first]), [first]
+        harmful = _HARMFUL if judge.scored(first).error() > _HARD else 1
         for name in others:
-            if judge.alone(tried[-1]) <= _HARMFUL * judge.alone(first):
+            if judge.alone(tried[-1]) <= harmful * judge.alone(first):
                 tried.append(self.candidate(name, self.recipes[name]))
         losses = ", ".join(f"{one.settings.views} {judge.alone(one):.3f}" for one in tried)
         self.reasons.append(f"The loss of Fisher vectors by their views: {losses}.")

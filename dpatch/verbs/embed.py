@@ -1,26 +1,32 @@
 """A vector for each image: what a model's first member makes of it."""
 
+import itertools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dpatch.data.batches import Batch, UsersImages, cut
 from dpatch.data.sources import Source
 from dpatch.describe.base import PatchSet
-from dpatch.errors import UnreadableImage
+from dpatch.errors import InputError, UnreadableImage
 from dpatch.heads.scoring import Member
 from dpatch.model.model import Model
 from dpatch.runtime.job import Job
 from dpatch.store.files import Store, digest
-from dpatch.store.segments import Ref, Segment, write_segment
+from dpatch.store.manifest import ROOT, is_store
+from dpatch.store.segments import Ref, Segment, group_metadata, write_segment
 from dpatch.verbs.output import Output
 
 # Bounds on the images of one task.
 _LEAST, _MOST = 16, 256
+
+_CHUNK_VALUES = 2**18
+_OWN_NAMES = {ROOT, "embedding", "path", "error"}
+_Texts = dict[str, list[str]]
 
 
 class Embeddings(NamedTuple):
@@ -66,10 +72,51 @@ def embed(job: Job, model: Model, source: Source, pooled: bool = False) -> Embed
     return Embeddings(np.concatenate(vectors), [error for some in errors for error in some])
 
 
+def target_at(location: str, inputs: Iterable[str | None]) -> Output | Store:
+    """A folder is replaced only if `embed` wrote it."""
+    if location.lower().endswith(".npz"):
+        return Output.at(location, inputs)
+    if not location.lower().rstrip("/").endswith(".zarr"):
+        raise InputError(f"cannot write vectors into {location}; end the name with .zarr or .npz")
+    target = Store.at(location)
+    if target.system.isfile(target.url) or not _OWN_NAMES.issuperset(target.names()) or is_store(target):
+        raise InputError(f"{target} holds something other than vectors; choose another name")
+    return target
+
+
+def _write_npz(output: Output, vectors: Iterator[np.ndarray], shape: tuple[int, int], texts: _Texts) -> None:
+    with tempfile.TemporaryFile() as scratch:
+        embedding, row = np.memmap(scratch, np.float32, "w+", shape=shape), 0
+        for some in vectors:
+            embedding[row : (row := row + len(some))] = some
+        with output.opened() as file:
+            np.savez(file, embedding=embedding, path=np.array(texts["path"]), error=np.array(texts["error"]))
+
+
+def _write_zarr(target: Store, vectors: Iterator[np.ndarray], shape: tuple[int, int], texts: _Texts) -> None:
+    """The group's own metadata come last, so that an unfinished one does not open."""
+    import zarr
+
+    target.delete(ROOT)
+
+    def array(name: str, **options: Any) -> Any:
+        return zarr.create_array(target.path(name), overwrite=True, **options)
+
+    chunks, row = (max(_CHUNK_VALUES // shape[1], 1), shape[1]), 0
+    embedding = array(
+        "embedding", shape=shape, dtype="f4", chunks=chunks, dimension_names=("image", "feature")
+    )
+    for some in vectors:
+        embedding[row : (row := row + len(some))] = some
+    for name, values in texts.items():
+        array(name, shape=shape[:1], dtype=str, dimension_names=("image",))[:] = values
+    target.write(ROOT, group_metadata({}))
+
+
 def write_embeddings(
-    job: Job, model: Model, source: Source, output: Output, pooled: bool = False
+    job: Job, model: Model, source: Source, output: Output | Store, pooled: bool = False
 ) -> list[tuple[str, str]]:
-    """As NumPy's .npz, with `paths`, `vectors` and `errors`. Returns the unreadable images.
+    """The arrays `embedding`, `path` and `error`. Returns the unreadable images.
 
     Until it is done, its work lies beside the output; so it resumes.
     """
@@ -80,20 +127,15 @@ def write_embeddings(
     with job.writing(store, "model", "embed", key, True) as (job, _):
         tasks = [partial(_stored, store, batch) for batch in _batches(job, model, source)]
         segments = [Segment(store, ref) for ref in job.journal.map("embed-images", key, tasks, member)]
+        paths = source.paths + [path for path, _ in source.failures]
         errors = [error for segment in segments for error in segment.notes["errors"]]
-        paths, errors = (
-            source.paths + [path for path, _ in source.failures],
-            errors + [cause for _, cause in source.failures],
-        )
-        with tempfile.TemporaryFile() as scratch:
-            vectors, row = (
-                np.memmap(scratch, np.float32, "w+", shape=(len(paths), segments[0]["vectors"].shape[1])),
-                0,
-            )
-            for some in (segment["vectors"] for segment in segments):
-                vectors[row : (row := row + len(some))] = some
-            vectors[row:] = np.nan
-            with output.opened() as file:
-                np.savez(file, paths=np.array(paths), vectors=vectors, errors=np.array(errors))
+        errors += [cause for _, cause in source.failures]
+        width, texts = segments[0]["vectors"].shape[1], {"path": paths, "error": errors}
+        unknown = np.full((len(source.failures), width), np.nan, np.float32)
+        vectors = itertools.chain((segment["vectors"] for segment in segments), [unknown])
+        if isinstance(output, Output):
+            _write_npz(output, vectors, (len(paths), width), texts)
+        else:
+            _write_zarr(output, vectors, (len(paths), width), texts)
     store.delete()
     return [(path, error) for path, error in zip(paths, errors, strict=True) if error]

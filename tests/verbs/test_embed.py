@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray
 
 import dpatch
 from dpatch import InputError, PatchClassifier
@@ -54,11 +55,23 @@ def test_the_command_marks_unreadable_images_and_resumes(digits, tmp_path, monke
     assert cli("embed", model, folder, "-o", output).code == 1 and len(calls) - before < 4
     found = dict(np.load(output))
     assert (
-        found["paths"][0].endswith("0/0.png") and found["errors"][0] and np.isnan(found["vectors"][0]).all()
+        found["path"][0].endswith("0/0.png") and found["error"][0] and np.isnan(found["embedding"][0]).all()
     )
-    assert np.array_equal(found["vectors"][1:], expected) and not found["errors"][1:].any()
+    assert np.array_equal(found["embedding"][1:], expected) and not found["error"][1:].any()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["images", "model", "vectors.npz"]
     (folder / "0/0.png").unlink()
     ok("embed", model, folder, "-o", output, "--workers", 2)
-    assert np.array_equal(np.load(output)["vectors"], expected)
+    assert np.array_equal(np.load(output)["embedding"], expected)
     assert ".npz" in refused("embed", model, folder, "-o", tmp_path / "vectors.csv")
+
+
+def test_zarr_opens_in_xarray_and_replaces_only_its_own_kind(digits, folders, tmp_path):
+    model, output = tmp_path / "model.zarr", tmp_path / "vectors.zarr"
+    PatchClassifier(**FISHER).fit(digits.train[:50], digits.train_labels[:50]).save(model)
+    for folder in folders:
+        ok("embed", model, folder, "-o", output)
+    found = xarray.open_zarr(output, consolidated=False)
+    assert np.array_equal(found.embedding, dpatch.load(model).transform(list(found.path.values)))
+    assert found.embedding.dims == ("image", "feature") and len(found.path) == len(digits.test)
+    assert "other than vectors" in refused("embed", model, folders[1], "-o", model)
+    assert dpatch.load(model).predict(digits.test[:1]).shape == (1,)
