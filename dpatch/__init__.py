@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from dpatch.errors import ClusterError, DpatchError, DpatchWarning, InputError, StoreError
 
 if TYPE_CHECKING:
-    from dpatch.classifier import PatchClassifier, index_images, load
+    from dpatch.classifier import PatchClassifier
     from dpatch.data.dataset import open_store
+    from dpatch.detector import PatchDetector
+    from dpatch.opening import index_images, load
     from dpatch.patch_index import PatchIndex
     from dpatch.report.figures import plot
     from dpatch.runtime.clusters import local_cluster
@@ -20,6 +22,7 @@ __all__ = [
     "DpatchWarning",
     "InputError",
     "PatchClassifier",
+    "PatchDetector",
     "PatchIndex",
     "StoreError",
     "index_images",
@@ -32,8 +35,9 @@ __all__ = [
 # These are imported on first use, so that the command line starts quickly.
 _HOMES = {
     "PatchClassifier": "dpatch.classifier",
-    "load": "dpatch.classifier",
-    "index_images": "dpatch.classifier",
+    "PatchDetector": "dpatch.detector",
+    "load": "dpatch.opening",
+    "index_images": "dpatch.opening",
     "plot": "dpatch.report.figures",
     "local_cluster": "dpatch.runtime.clusters",
     "PatchIndex": "dpatch.patch_index",

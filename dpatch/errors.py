@@ -27,3 +27,6 @@ class Cancelled(DpatchError):
 
 class DpatchWarning(UserWarning):
     """The job finished, with something that the user should know."""
+
+
+ONE_CLASS_HINT = "or find defects from good images alone with --task anomaly"

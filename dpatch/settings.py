@@ -59,6 +59,9 @@ class Settings:
         one_of("auto", "koelsch2004", "deselaers2005"),
         "The recipe that fills in whatever is not given.",
     )
+    task: str = _setting(
+        "classify", "job", one_of("classify", "anomaly"), "Tell classes apart, or defects from good images."
+    )
     seed: int = _setting(0, "job", whole_number(0, 2**31 - 1), "Seed of every random choice.")
 
     value_range: tuple[float, float] | None = _setting(
@@ -86,7 +89,7 @@ class Settings:
     network: str | None = _setting(
         None,
         "points",
-        Kind("dinov2-small, a hub name, a checkpoint's folder or an .onnx file", os.fspath),
+        Kind("dinov2-small, a hub name, a checkpoint's folder, an .onnx file or none", os.fspath),
         "A pretrained network, whose tokens are patches.",
         _NETWORK,
     )
@@ -104,12 +107,15 @@ class Settings:
         "The network's depths to take; empty for six, evenly spaced.",
         _NETWORK,
     )
+    blend: bool = _setting(
+        False, "projection", FLAG, "Average the depths' tokens; by default the middle ones.", _NETWORK
+    )
     colour: bool = _setting(False, "points", FLAG, "Keep colour.")
     augment: str = _setting(
         "none",
         "points",
-        one_of("none", "mirror", "rotate"),
-        "Also train on mirrored copies, or on all eight mirrored and quarter-turned ones.",
+        one_of("none", "mirror", "turn", "rotate", "spin"),
+        "Also train on copies: mirrored, quarter-turned, both or, for anomalies, turned in eighths.",
     )
     two_bin: bool = _setting(
         False, "points", FLAG, "Map an image's minimum, median and maximum to 0, 1/2 and 1."
@@ -183,7 +189,7 @@ class Settings:
         "Cut patches in grey, and add their brightness, colour and contrast as dimensions.",
     )
     reduction: str = _setting(
-        "pca", "projection", one_of("pca", "dct", "none"), "How a patch becomes a vector."
+        "pca", "projection", one_of("pca", "dct", "sketch", "none"), "How a patch becomes a vector."
     )
     dimensions: int = _setting(
         40, "projection", whole_number(1, 4096), "Coefficients to keep, at most all of a patch's."
@@ -196,7 +202,7 @@ class Settings:
     rule: str = _setting(
         "kernel",
         "rule",
-        table_name("vote", "kernel", "nearest", "naive-bayes", "gaussian", "loglinear", "fisher"),
+        table_name("vote", "kernel", "nearest", "naive-bayes", "gaussian", "loglinear", "fisher", "novelty"),
         "The decision rule.",
     )
     views: str = _setting(
@@ -204,6 +210,14 @@ class Settings:
         "rule",
         one_of("none", "mirror", "turn", "rotate"),
         "Pool each image with its mirror image, its four quarter turns, or all eight of both.",
+    )
+
+    false_alarms: float = _setting(
+        0.01,
+        "rule",
+        real_number(1e-6, 0.5),
+        "Share of good images that may be flagged.",
+        {"task": {"anomaly"}},
     )
 
     distance: str = _setting(
@@ -340,6 +354,8 @@ class Settings:
             raise InputError("a network's tokens have no tangents, DCT or appearance; leave that setting out")
         if self.sobel and self.views != "none":
             raise InputError("Sobel responses cannot be pooled over views; use augment in place of views")
+        if self.augment == "spin" and self.task != "anomaly":
+            raise InputError("only the task anomaly turns copies in eighths; give augment rotate")
         if self.partner:
             self.members()
 

@@ -10,6 +10,7 @@ from dpatch.report.text import shown
 from dpatch.settings import STAGE, Settings
 
 if TYPE_CHECKING:
+    from dpatch.model.model import Model
     from dpatch.runtime.job import Job
 
 # From here on, worker processes gain more than the seconds that they take to start.
@@ -27,6 +28,13 @@ def say_unreadable(failures: Sequence[Sequence[str]], outcome: str) -> None:
         say(f"Unreadable: {path}: {cause}")
     if failures:
         say(f"{len(failures):,} unreadable image{'s' * (len(failures) > 1)} {outcome}.")
+
+
+def say_threshold(model: "Model") -> None:
+    from dpatch.report.detector_text import threshold_lines
+    from dpatch.verbs.detect import threshold_facts
+
+    print("\n".join(threshold_lines(threshold_facts(model))))
 
 
 def is_large(images: int, patches: float = 0) -> bool:

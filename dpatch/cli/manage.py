@@ -39,10 +39,14 @@ _ADVICE = {
 
 
 def _report(verb: str, before: "Model", model: "Model") -> None:
+    from dpatch.cli.console import say_threshold
     from dpatch.report.text import shown
 
     verb = "Nothing to do" if model.manifest.generation == before.manifest.generation else verb
     count = model.manifest.image_count
+    if model.detects:
+        print(shown(f"{verb}. {model.store} now holds {count:,} good images."))
+        return say_threshold(model)
     print(shown(f"{verb}. {model.store} now holds {count:,} images of {len(model.classes):,} classes."))
 
 
@@ -73,7 +77,7 @@ def add(
     require_scheduler(detach, scheduler)
     before = Model.open(model)
     source = open_sources(
-        images, label, need_labels=bool(before.members), classes=before.classes, options=options
+        images, label, need_labels=before.classifies, classes=before.classes, options=options
     )
     work = partial(adding.add, store=before.store, source=source, options=options, replacing=replace)
     with working(options, scheduler, workers, is_large(len(source))) as job:
@@ -171,6 +175,9 @@ def _lines(facts: Mapping[str, Any], indent: str = "") -> Iterator[str]:
             for part in value if isinstance(value, list) else [value]:
                 yield title.replace("members", "member")
                 yield from _lines(part, indent + "  ")
+        elif name == "strangest":
+            yield title
+            yield from (f"{indent}  {one['score']:.4f}  {one['path']}" for one in value[:_MOST_LISTED])
         elif name in ("choice", "unreadable"):
             yield title if name == "choice" else f"{title} {len(value)}"
             yield from (f"  {item if name == 'choice' else ': '.join(item)}" for item in value[:_MOST_LISTED])

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # A model fixes its recipe. Only how the files are read may differ from one run to the next.
 READING = ("value_range", "frames", *RUN)
+DECIDING = (*READING, "false_alarms")
 
 
 def is_large_for(model: "Model", source: "Source") -> bool:
@@ -38,7 +39,7 @@ def _print_now(text: str) -> None:
     print(text, end="", flush=True)
 
 
-@with_settings((*TABLE, *READING))
+@with_settings((*TABLE, *DECIDING))
 def predict(
     model: ModelPath,
     images: Images,
@@ -48,24 +49,30 @@ def predict(
     all_classes: Annotated[
         bool, typer.Option("--all-classes", help="Also write each class's probability.")
     ] = False,
+    maps: Annotated[
+        str | None,
+        typer.Option(metavar="FOLDER", help="For anomalies: write each image's map, overlay and boxes."),
+    ] = None,
     detach: Detach = False,
     scheduler: Scheduler = None,
     workers: Workers = None,
     *,
     options: dict[str, Any],
 ) -> None:
-    """Classify images, as CSV with the columns path, predicted, probability, error."""
+    """Classify images, or flag anomalous ones, as CSV."""
     from dpatch.cli.console import say, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.model.model import Model
+    from dpatch.verbs.maps import MapFolder
     from dpatch.verbs.output import Output
-    from dpatch.verbs.predict_csv import stream_csv, write_csv, write_csv_or_fail
+    from dpatch.verbs.predict_csv import Predicting, stream_csv, write_csv, write_csv_or_fail
 
     require_scheduler(detach, scheduler)
     if detach and not output:
         raise InputError("a detached job cannot print; give -o FILE.csv")
     opened, source = Model.open(model).reading(options), open_source(images, options=options)
     target = Output.at(output, inputs=[source.root, *source.paths, opened.store.url]) if output else None
+    asked = Predicting(opened, source, all_classes, MapFolder.at(maps, opened, source) if maps else None)
     # On a terminal, rows would run into the progress bars.
     waiting: list[str] = []
     with working(options, scheduler, workers, is_large_for(opened, source)) as job:
@@ -73,16 +80,14 @@ def predict(
             from dpatch.verbs.control import detach_reader
 
             job.runner.reach(source.places())
-            work = partial(
-                write_csv_or_fail, model=opened, source=source, output=target, all_classes=all_classes
-            )
+            work = partial(write_csv_or_fail, asked=asked, output=target)
             detach_reader(job, opened.store, "predict", target, work)
             return say(f"Submitted. `dpatch status` follows it, and the result goes to {target}")
         if target:
-            failures = write_csv(job, opened, source, target, all_classes)
+            failures = write_csv(job, asked, target)
         else:
             write = waiting.append if sys.stdout.isatty() else _print_now
-            failures = stream_csv(job, opened, source, write, all_classes, terminal=True)
+            failures = stream_csv(job, asked, write, terminal=True)
     _print_now("".join(waiting))
     if failures:
         say_unreadable(failures, "got no prediction; see the column `error`")

@@ -21,7 +21,7 @@ from dpatch.cli.options import (
     submitted,
     with_settings,
 )
-from dpatch.cli.predict import READING
+from dpatch.cli.predict import DECIDING, READING
 from dpatch.errors import InputError
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def _present(
     print("\n\n".join(blocks))
 
 
-@with_settings(READING)
+@with_settings(DECIDING)
 def explain(
     model: ModelPath,
     images: Shown,
@@ -119,17 +119,23 @@ def explain(
     *,
     options: dict[str, Any],
 ) -> None:
-    """Show which patches of an image spoke for its predicted class, and which for the rival."""
+    """Show which patches of an image spoke for its predicted class and its rival, or are strange."""
     from dpatch.cli.console import working
     from dpatch.model.model import Model
-    from dpatch.report.tables import explanation_tables
+    from dpatch.report.tables import explanation_tables, inspection_tables
     from dpatch.verbs import explain as explaining
+    from dpatch.verbs.inspect import inspect
 
     opened, (source, several) = Model.open(model).reading(options), _images(images)
     target = _target(output, opened, source, len(source))
     with working(options, scheduler, workers) as job:
-        found = explaining.explain(job, opened, source, range(len(source)), [rival] * len(source))
-    _present(found if several else found[0], explanation_tables, as_json, target, source.paths)
+        found: Sequence[Any]
+        if opened.detects and rival is None:
+            found = inspect(job, opened, source, range(len(source)))
+        else:
+            found = explaining.explain(job, opened, source, range(len(source)), [rival] * len(source))
+    tables_of: Any = inspection_tables if opened.detects else explanation_tables
+    _present(found if several else found[0], tables_of, as_json, target, source.paths)
 
 
 @with_settings((*_INDEXING, "value_range", "frames", *TABLE, *RUN))

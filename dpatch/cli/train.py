@@ -89,7 +89,7 @@ def fit(
 ) -> None:
     """Train a model. The same command resumes one that was interrupted."""
 
-    from dpatch.cli.console import is_large, say, say_unreadable, working
+    from dpatch.cli.console import is_large, say, say_threshold, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.model.auto import NETWORK_HINT
     from dpatch.model.training import Training
@@ -99,7 +99,7 @@ def fit(
     from dpatch.verbs import fit as fitting
 
     require_scheduler(detach, scheduler)
-    source = open_source(images, need_labels=True, training=True, options=options)
+    source = open_source(images, need_labels=options.get("task") != "anomaly", training=True, options=options)
     store, training = Store.at(model), Training.of(source, options)
     if not dry_run and fitting.is_done(training, store, overwrite):
         return print(shown(f"{store} already holds this model; nothing to do."))
@@ -119,6 +119,9 @@ def fit(
         fitted = work(job)
     manifest = fitted.manifest
     say_unreadable(manifest.failures, "left out; `dpatch info --json` lists them")
+    if fitted.detects:
+        print(shown(f"Trained on {manifest.image_count:,} good images: {store}"))
+        return say_threshold(fitted)
     print(shown(f"Trained on {manifest.image_count:,} images of {len(fitted.classes):,} classes: {store}"))
     if NETWORK_HINT in manifest.choice:
         say(NETWORK_HINT)
@@ -141,10 +144,11 @@ def compare(
     from dpatch.cli.console import is_large, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.errors import InputError
-    from dpatch.model.training import Training
+    from dpatch.model.training import Training, refuse_anomalies
     from dpatch.report.text import interval, percent, table
     from dpatch.verbs import compare as comparing
 
+    refuse_anomalies(options, "compare")
     if fixed := [name for name in ("rule", "distance") if name in options]:
         raise InputError(f"compare tries each {fixed[0]} of the preset; leave --{fixed[0]} out")
     training = Training.of(open_source(train, need_labels=True, training=True, options=options), options)

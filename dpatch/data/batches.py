@@ -11,19 +11,24 @@ from dpatch.data.image_shards import Collection, as_image, read_images
 from dpatch.data.ingest import Preparation
 from dpatch.data.sources import Part, Source
 from dpatch.errors import UnreadableImage
-from dpatch.features.disturb import disturbed
+from dpatch.features.defects import with_defect
+from dpatch.features.disturb import disturbed, shaken
 from dpatch.features.planes import turned
 from dpatch.store.files import Store
 from dpatch.store.segments import Ref
 
-# What is done to a held-out image: the number of a turned copy, 0 for the image itself.
-Change = int | Literal["disturbed"]
+# What is done to a held-out image: the number of a turned copy, 0 for the image itself; or a
+# random change, perhaps with the number of its draw.
+Change = int | Literal["disturbed"] | tuple[Literal["defect", "shaken"], int]
+
+_RANDOM_CHANGES = {"disturbed": disturbed, "defect": with_defect, "shaken": shaken}
 
 
 class Working(NamedTuple):
     image: np.ndarray | UnreadableImage
     id: int = -1  # of a training image, which must not match itself
     group: str = ""  # as a user's file names it
+    size: tuple[int, int] = (0, 0)  # height and width of the user's own image
 
 
 class Batch(Protocol):
@@ -55,7 +60,12 @@ class _UsersBatch:
                 yield Working(picture)
                 continue
             try:
-                yield Working(self.prepare(picture), group=picture.patient)
+                yield Working(
+                    self.prepare(picture),
+                    -1,
+                    picture.patient,
+                    (picture.values.shape[0], picture.values.shape[1]),
+                )
             except UnreadableImage as error:
                 yield Working(UnreadableImage(str(error)))  # Without the traceback, which holds the pixels.
 
@@ -82,11 +92,15 @@ class _TrainingBatch:
     def images(self) -> Iterator[Working]:
         for place in self.places:
             for entry in read_images(self.store, *place):
-                image = as_image(entry.picture)
-                if self.change == "disturbed":
-                    yield Working(disturbed(image, np.random.default_rng(entry.sample.id)), entry.sample.id)
-                else:
-                    yield Working(turned(image, self.change), entry.sample.id)
+                yield self._changed(as_image(entry.picture), entry.sample.id)
+
+    def _changed(self, image: np.ndarray, id: int) -> Working:
+        """A shaken image stands for a new one, and so may match the one that it came from."""
+        if isinstance(self.change, int):
+            return Working(turned(image, self.change), id)
+        kind, *draw = (self.change,) if isinstance(self.change, str) else self.change
+        changed = _RANDOM_CHANGES[str(kind)](image, np.random.default_rng([id, *map(int, draw)]))
+        return Working(changed, -1 if kind == "shaken" else id)
 
 
 @dataclass(frozen=True)

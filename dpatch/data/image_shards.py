@@ -12,6 +12,7 @@ import numpy as np
 from dpatch.data.groups import Groups, pixel_digest
 from dpatch.images import Picture
 from dpatch.runtime.cache import opened
+from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
 from dpatch.store.segments import Ref, Segment, write_segment
 
@@ -41,6 +42,12 @@ class Entry:
     sample: Sample
     size: tuple[int, int]  # height and width of the user's own upright image
     picture: Picture
+
+
+def as_held(image: np.ndarray, settings: Settings) -> np.ndarray:
+    """A detector's working images are large, and its network sees no finer steps than those of a byte."""
+    in_bytes = settings.task == "anomaly" and settings.descriptor == "network"
+    return np.rint(image * 255) / np.float32(255) if in_bytes else image
 
 
 def compact_picture(image: np.ndarray) -> Picture:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dpatch import images
 from dpatch.data.groups import concealed
-from dpatch.data.image_shards import Collection, Entry, Sample, compact_picture, write_images
+from dpatch.data.image_shards import Collection, Entry, Sample, as_held, compact_picture, write_images
 from dpatch.data.sources import Part, Source, check_count
 from dpatch.data.survey import Survey, extents_of, joined
 from dpatch.errors import InputError, UnreadableImage
@@ -38,9 +38,10 @@ class Preparation:
 
     def __call__(self, picture: Picture) -> np.ndarray:
         shape = working_shape(picture.values.shape[0], picture.values.shape[1], self.settings)
-        return images.working_image(
+        image = images.working_image(
             picture, self.bounds(picture), shape, self.settings.keeps_colour, self.clip
         )
+        return as_held(image, self.settings)
 
 
 class Ingested(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from dpatch import images
 from dpatch.data.image_shards import Collection, Entry, as_image, read_images
 from dpatch.data.ingest import Preparation
-from dpatch.data.sources import Source, open_source
+from dpatch.data.sources import Decoded, Source, open_source
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.features.boxes import in_pixels
 from dpatch.features.planes import resized, scaled_shape
@@ -65,13 +65,16 @@ class UsersImage:
     @staticmethod
     def of(source: Source, row: int, prepare: Preparation) -> "UsersImage":
         picture = next(source.part(np.array([row])).pictures(prepare.settings.frames))
+        return UsersImage.decoded(source.paths[row], picture, prepare)
+
+    @staticmethod
+    def decoded(path: str, picture: Decoded, prepare: Preparation) -> "UsersImage":
         try:
             if isinstance(picture, UnreadableImage):
                 raise picture
-            bounds = prepare.bounds(picture)
+            return UsersImage(path, picture, prepare.bounds(picture), prepare.clip)
         except UnreadableImage as error:
-            raise InputError(f"{source.paths[row]}: {error}") from None
-        return UsersImage(source.paths[row], picture, bounds, prepare.clip)
+            raise InputError(f"{path}: {error}") from None
 
     @property
     def size(self) -> tuple[int, int]:

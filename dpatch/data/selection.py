@@ -52,6 +52,7 @@ def _selection(sources: Sequence[Source], picks: Sequence[tuple[int, int]]) -> S
         failures=[failure for source in sources for failure in source.failures],
         groups=groups if any(source.groups for source in sources) else None,
         group_origin=" and ".join(origins),
+        held_out=next((source.held_out for source in sources if source.held_out), ""),
     )
 
 

@@ -85,7 +85,7 @@ class Source:
     # Each image's group, or "" for none. None if nothing states them, so that the files' headers may.
     groups: list[str] | None = field(default=None, kw_only=True)
     group_origin: str = field(default="", kw_only=True)  # such as "the column 'patient_id'"
-    held_out: str = field(default="", kw_only=True)  # a message, if a table marks rows as not for training
+    held_out: str = field(default="", kw_only=True)  # a message, if some images are not for training
 
     def __len__(self) -> int:
         return len(self.paths)

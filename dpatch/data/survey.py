@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpatch import images
+from dpatch.data.image_shards import as_held
 from dpatch.data.sources import Source
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.features.planes import scaled_shape, working_shape
@@ -53,9 +54,8 @@ class Survey:
         ranges = images.fix_ranges(self.extents)
         for picture, (height, width) in zip(self.pictures, self.shapes.tolist(), strict=True):
             bounds = images.value_range(picture, ranges, settings.value_range, check=False)
-            yield images.working_image(
-                picture, bounds, working_shape(height, width, settings), settings.keeps_colour
-            )
+            shape = working_shape(height, width, settings)
+            yield as_held(images.working_image(picture, bounds, shape, settings.keeps_colour), settings)
 
 
 def _thinned(picture: Picture, step: int) -> Picture:

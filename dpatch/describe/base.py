@@ -133,6 +133,10 @@ class Descriptor:
         """For a job that may describe an image many times. Whatever is dear may be kept in the store's `work`."""
         return self
 
+    def deeper(self) -> tuple[int, ...]:
+        """Later `depths` that are worth a trial, if it has any."""
+        return ()
+
     def with_settings(self, **changes: Any) -> Self:
         """For changes that what it has learned does not depend on."""
         return replace(self, settings=replace(self.settings, **changes))

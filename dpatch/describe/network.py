@@ -27,8 +27,19 @@ from dpatch.store.segments import Ref, Segment, write_segment
 
 _USUAL_DEPTHS = 6
 
+# The first and the last depth of a blend, as shares of all.
+_MIDDLE, _LATER = (1 / 3, 5 / 6), (7 / 12, 1)
+
 # A transformer's time grows with the square of its tokens.
 _MOST_TOKENS = 16_384
+
+
+def _in_unit_lengths(tokens: np.ndarray, widths: Sequence[int]) -> list[np.ndarray]:
+    """Scales each depth's part in place, and returns the parts."""
+    depths = np.split(tokens, np.cumsum(widths)[:-1], axis=1)
+    for depth in depths:
+        depth /= np.sqrt(np.einsum("nd,nd->n", depth, depth))[:, None] + np.float32(1e-30)
+    return depths
 
 
 class _Fetched(NamedTuple):
@@ -79,12 +90,26 @@ class Tokens(Descriptor):
         if self.state:
             return self.state.depths
         every = self.about.depths
-        usual = (every[math.ceil(len(every) * (n + 1) / _USUAL_DEPTHS) - 1] for n in range(_USUAL_DEPTHS))
-        return sorted(set(self.settings.depths or usual))
+        usual = [every[math.ceil(len(every) * (n + 1) / _USUAL_DEPTHS) - 1] for n in range(_USUAL_DEPTHS)]
+        return sorted(
+            set(self.settings.depths or (self._stretch(*_MIDDLE) if self._blends(every) else usual))
+        )
+
+    def _stretch(self, first: float, last: float) -> tuple[int, ...]:
+        every = self.about.depths
+        return every[max(round(first * len(every)) - 1, 0) : round(last * len(every))]
+
+    def deeper(self) -> tuple[int, ...]:
+        later = self._stretch(*_LATER)
+        return later if list(later) != self.depths else ()
+
+    def _blends(self, depths: Sequence[int]) -> bool:
+        """Depths of unlike widths stay side by side."""
+        return self.settings.blend and len({self.about.width(depth) for depth in depths}) == 1
 
     @cached_property
     def _widths(self) -> list[int]:
-        return [self.about.width(depth) for depth in self.depths]
+        return [self.about.width(depth) for depth in self.depths[: 1 if self._blends(self.depths) else None]]
 
     @property
     def dimensions(self) -> int:
@@ -136,15 +161,14 @@ class Tokens(Descriptor):
         rows, columns = grid = self._grid(image.shape)
         image = image if self.settings.colour else grey_of(image)[:, :, None]
         if self.remembers:
-            key = digest(self.state.weights, self.depths, grid)
+            key = digest(self.state.weights, self.depths, grid, self.settings.blend)
             data = remembered(self.store, key, image, lambda: self._run(image, rows, columns))
         else:
             data = self._run(image, rows, columns)
         scale, y, x = points.astype(np.int64).T
         tokens = unpacked(data, sum(self._widths))[np.where(scale, -1, y * columns + x)]
         if self.settings.normalise:
-            for depth in np.split(tokens, np.cumsum(self._widths)[:-1], axis=1):
-                depth /= np.maximum(np.linalg.norm(depth, axis=1, keepdims=True), 1e-30)
+            _in_unit_lengths(tokens, self._widths)
         return tokens
 
     def _run(self, image: np.ndarray, rows: int, columns: int) -> bytes:
@@ -155,7 +179,11 @@ class Tokens(Descriptor):
             image = np.pad(image, [*margins, (0, 0)], "mean")
         session = CACHE.get(("session", *key_of(self.store, self.state.weights), *self.depths), self._session)
         grid, summary = session(image)
-        return packed(np.vstack([grid[:rows, :columns].reshape(-1, len(summary)), summary]))
+        tokens = np.vstack([grid[:rows, :columns].reshape(-1, len(summary)), summary])
+        if self.settings.blend:
+            depths = _in_unit_lengths(tokens, [about.width(depth) for depth in self.depths])
+            tokens = sum(depths[1:], depths[0]) / len(depths) if self._blends(self.depths) else tokens
+        return packed(tokens)
 
     def _session(self) -> Session:
         arrays = Segment(self.store, self.state.weights).load()
@@ -187,7 +215,8 @@ class Tokens(Descriptor):
         network, width = self.supply.network, sum(self._widths)
         stored = len(network.graph) + sum(array.nbytes for array in network.arrays.values())
         running = max(
-            3 * 8 * width**2 * needs_moments(self.settings), 40 * patches * width + 100 * patches**2
+            3 * 8 * width**2 * needs_moments(self.settings),
+            40 * patches * sum(map(self.about.width, self.depths)) + 100 * patches**2,
         )
         return Footprint(
             Need(running, "lower network_size, or take fewer depths"),

@@ -34,7 +34,7 @@ class View(NamedTuple):
 
     id: int
     label: int
-    copy: int
+    copy: int  # its place among the recipe's copies
     image: np.ndarray
     points: np.ndarray
 
@@ -53,10 +53,10 @@ def _find_points(pixels: Ref, rows: np.ndarray, descriptor: Descriptor) -> list[
     found, ids, copies = [], [], COPIES[descriptor.settings.augment]
     for entry in read_images(descriptor.store, pixels, rows):
         ids.append(entry.sample.id)
-        found += [descriptor.points(turned(as_image(entry.picture), copy)) for copy in range(copies)]
+        found += [descriptor.points(turned(as_image(entry.picture), copy)) for copy in copies]
     offsets = np.append(0, np.cumsum([len(points) for points in found]))
     arrays = {"points": np.concatenate(found), "offsets": offsets, "images": np.c_[rows, ids]}
-    segment, counts = write_segment(descriptor.store, "points", arrays), np.diff(offsets[::copies])
+    segment, counts = write_segment(descriptor.store, "points", arrays), np.diff(offsets[:: len(copies)])
     return [
         Points(pixels, segment, some[0], some[-1] + 1, int(counts[some].sum()))
         for some in bundles(range(len(ids)), counts.tolist(), PART_PATCHES)
@@ -80,7 +80,8 @@ class PatchPart:
         return replace(self, share=min(share, 1), seed=seed)
 
     def views(self) -> Iterator[View]:
-        store, copies = self.descriptor.store, COPIES[self.descriptor.settings.augment]
+        store, turns = self.descriptor.store, COPIES[self.descriptor.settings.augment]
+        copies = len(turns)
         segment, start, stop = Segment(store, self.found.points), self.found.start, self.found.stop
         images, offsets = (
             segment.rows("images", start, stop),
@@ -104,7 +105,7 @@ class PatchPart:
                         entry.sample.id,
                         entry.sample.label,
                         copy,
-                        turned(as_image(entry.picture), copy),
+                        turned(as_image(entry.picture), turns[copy]),
                         points,
                     )
 
@@ -175,7 +176,7 @@ class TrainingPatches:
 
     @property
     def per_image(self) -> float:
-        return self.shared.total / len(self.shared.images) / COPIES[self.settings.augment]
+        return self.shared.total / len(self.shared.images) / len(COPIES[self.settings.augment])
 
     def learned(self) -> "TrainingPatches":
         """The same, once the descriptor has learned from them."""

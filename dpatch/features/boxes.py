@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dpatch.features.planes import plane_shapes
+from dpatch.features.planes import SPUN, plane_shapes
 from dpatch.settings import Settings
 
 
@@ -25,6 +25,16 @@ def unturned(box: np.ndarray, copy: int) -> np.ndarray:
     for _ in range(copy // 2):
         x, y, width, height = 1 - y - height, x, height, width
     return np.array([1 - x - width if copy % 2 else x, y, width, height]).T
+
+
+def origin_of(box: np.ndarray, copy: int, shape: Sequence[int]) -> np.ndarray:
+    """As `unturned`, for one box in any copy of an image of this shape. One that lay askew keeps its centre."""
+    box = unturned(box, copy % SPUN)
+    if copy < SPUN:
+        return box
+    x, y = (box[:2] + box[2:] / 2 - 0.5) * (shape[1], shape[0])
+    centre = np.array([x - y, x + y]) / 2**0.5 / (shape[1], shape[0]) + 0.5
+    return np.r_[1 - np.abs(centre % 2 - 1) - box[2:] / 2, box[2:]]
 
 
 def apart(boxes: np.ndarray, order: np.ndarray, count: int) -> list[int]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dpatch.features.planes import resized
+from dpatch.features.planes import resized, warped
 from dpatch.kernels.jit import plain
 
 _LEAVES = 40
@@ -18,6 +18,13 @@ def disturbed(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     top, left = rng.integers(height - rows + 1), rng.integers(width - columns + 1)
     result[top : top + rows, left : left + columns] = resized(_clutter(channels, rng), (rows, columns))
     return result
+
+
+def shaken(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The image as another photograph of the same thing might be: turned, moved, and lit otherwise."""
+    signs, side = rng.choice([-1, 1], 5), min(image.shape[:2])
+    moved = warped(image, 0.2 * signs[0], 1 + 0.1 * signs[1], tuple(0.03 * side * signs[2:4]))
+    return plain(np.clip(moved * (1 + 0.2 * signs[4]) + 0.01 * rng.standard_normal(image.shape), 0, 1))
 
 
 def _clutter(channels: int, rng: np.random.Generator) -> np.ndarray:

@@ -9,10 +9,14 @@ from dpatch.kernels.jit import compiled, plain
 from dpatch.setting_kinds import LONGEST_SIDE
 from dpatch.settings import Settings
 
-COPIES = {"none": 1, "mirror": 2, "rotate": 8}
-
 # The copies that each value of the setting `views` pools.
 VIEWS = {"none": (0,), "mirror": (0, 1), "turn": (0, 2, 4, 6), "rotate": tuple(range(8))}
+
+# From this copy on, an image is first turned by an eighth.
+SPUN = 8
+
+# The copies that each value of the setting `augment` trains on.
+COPIES = VIEWS | {"spin": (0, 8, 2, 10, 4, 12, 6, 14)}
 
 # The most pixels in a working image, and in any rescaling of it.
 MOST_PIXELS = 2**22
@@ -44,8 +48,23 @@ def working_shape(height: int, width: int, settings: Settings) -> tuple[int, int
     return scaled_shape(height, width, min(factor, _MOST_ELONGATED * side / max(height, width)))
 
 
+def warped(
+    image: np.ndarray, angle: float, zoom: float = 1, shift: tuple[float, float] = (0, 0)
+) -> np.ndarray:
+    """Turned anticlockwise about its centre, in its own shape. What lay outside is its mirror image."""
+    from scipy.ndimage import affine_transform
+
+    matrix = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]) / zoom
+    centre = (np.array(image.shape[:2]) - 1) / 2
+    offset = centre - matrix @ centre + shift
+    channels = [affine_transform(one, matrix, offset, mode="reflect") for one in image.transpose(2, 0, 1)]
+    return np.clip(np.stack(channels, axis=2), image.min(), image.max())
+
+
 def turned(image: np.ndarray, copy: int) -> np.ndarray:
-    """Copy 0 to 7 of an image: mirrored if `copy` is odd, then turned by `copy // 2` quarters."""
+    """A copy of an image: mirrored if `copy` is odd, then turned by `copy // 2` quarters."""
+    if copy >= SPUN:
+        image, copy = warped(image, np.pi / 4), copy - SPUN
     return np.rot90(image[:, ::-1] if copy % 2 else image, copy // 2) if copy else image
 
 

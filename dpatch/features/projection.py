@@ -9,6 +9,9 @@ from dpatch.settings import Settings
 # Whitening divides by √(variance + this share of the mean variance), which leaves noise small.
 WHITENING_FLOOR = 0.03
 
+# A sketch halves the variance of an axis that has this many times the mean.
+_DAMPED = 4
+
 # Of an appearance, so that the colour of nearly grey images stays small.
 _LEAST_VARIANCE = 1e-5
 
@@ -44,7 +47,12 @@ class Projection(NamedTuple):
 
 
 def needs_moments(settings: Settings) -> bool:
-    return settings.reduction == "pca" or settings.whiten or settings.position > 0 or settings.appearance
+    return (
+        settings.reduction in ("pca", "sketch")
+        or settings.whiten
+        or settings.position > 0
+        or settings.appearance
+    )
 
 
 def principal_axes(moments: Moments, dimensions: int) -> np.ndarray:
@@ -54,6 +62,24 @@ def principal_axes(moments: Moments, dimensions: int) -> np.ndarray:
     size = len(moments.mean)
     axes = eigh(moments.scatter, subset_by_index=(size - dimensions, size - 1))[1][:, ::-1]
     return axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(dimensions)])
+
+
+def sketch_axes(moments: Moments, dimensions: int, seed: int) -> np.ndarray:
+    """(P, D): principal axes, the strongest damped, and then random ones that stand for all the rest.
+
+    What is new lies partly off the principal axes. The random ones keep that part of a distance, on average.
+    """
+    size = len(moments.mean)
+    axes = principal_axes(moments, size)
+    variances = (axes * (moments.scatter @ axes)).sum(axis=0)
+    axes = axes / np.sqrt(1 + np.maximum(variances, 0) / (_DAMPED * variances.mean() + 1e-30))
+    if dimensions == size:
+        return axes
+    random = max(dimensions // 4, 1)
+    kept, rest = np.split(axes, [dimensions - random], axis=1)
+    # Drawn among the patch's own values, since the weakest axes of like variance may come out in any order.
+    mixture = np.linalg.qr(rest.T @ np.random.default_rng(seed).standard_normal((size, random)))[0]
+    return np.hstack([kept, rest @ mixture * np.sqrt(rest.shape[1] / random)])
 
 
 def cosine_axes(size: int, channels: int, dimensions: int) -> np.ndarray:
@@ -81,6 +107,8 @@ def learn_projection(moments: Moments | None, settings: Settings) -> Projection:
     patches = Moments(moments.weight, moments.mean[:size], moments.scatter[:size, :size])
     if settings.reduction == "pca":
         matrix = principal_axes(patches, dimensions)
+    elif settings.reduction == "sketch":
+        matrix = sketch_axes(patches, dimensions, settings.seed)
     variances = np.maximum((matrix * (patches.scatter @ matrix)).sum(axis=0) / moments.weight, 1e-12)
     if settings.whiten:
         gains = 1 / np.sqrt(variances + WHITENING_FLOOR * variances.mean())

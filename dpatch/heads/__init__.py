@@ -4,6 +4,7 @@ from dpatch.heads.base import Head
 from dpatch.heads.histograms.fisher import Fisher
 from dpatch.heads.histograms.linear import Linear
 from dpatch.heads.histograms.nearest import Nearest
+from dpatch.heads.novelty import Novelty
 from dpatch.heads.voting import Voting
 from dpatch.setting_kinds import chosen
 
@@ -16,6 +17,7 @@ HEADS: dict[str, type[Head]] = {
     "gaussian": Linear,
     "loglinear": Linear,
     "fisher": Fisher,
+    "novelty": Novelty,
 }
 
 

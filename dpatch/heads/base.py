@@ -1,6 +1,6 @@
 """What a head is: the way from patches to evidence for each class, and how that is learned and kept up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from dpatch.data.folds import Folds
 from dpatch.describe.base import Descriptor, Need, Nothing, PatchSet
 from dpatch.describe.training import TrainingPatches
 from dpatch.kernels.shortlist import Neighbours
+from dpatch.rules.novelty import GoodScores, Strangeness
 from dpatch.rules.shares import sample_sums
 from dpatch.settings import Settings
 from dpatch.store.files import Store
@@ -31,6 +32,7 @@ class Evidence:
     matches: Neighbours | None = None  # the training patches behind each patch's shares
     # Of the first sample, (n, 3): distance, class and id of the training images most like it, nearest first.
     similar: Callable[[], np.ndarray] | None = None
+    strangeness: Sequence[Strangeness | None] = ()  # of each sample, from a head that `detects`
 
     def scores(self) -> np.ndarray:
         """(samples, classes)."""
@@ -74,6 +76,9 @@ class Head:
     # are then posteriors, and otherwise their logarithms.
     votes: ClassVar[bool] = False
 
+    # Whether its one score says how strange an image is beside the good ones.
+    detects: ClassVar[bool] = False
+
     # About as many patches as are worth scoring to calibrate it.
     calibration_patches: ClassVar[int] = 3_000_000
 
@@ -116,6 +121,18 @@ class Head:
     def lookup(self) -> tuple[Index, Request] | None:
         """What each patch must find, in which index, for `PatchSet.matches`."""
         return None
+
+    def outline(self, patches: PatchSet) -> PatchSet:
+        """What `evidence` needs of the patches beside their matches."""
+        return patches.outline()
+
+    def good_scores(self) -> GoodScores:
+        """Of a head that `detects`."""
+        raise NotImplementedError
+
+    def suspects(self) -> list[int]:
+        """The ids of the training images that it took for defects."""
+        return []
 
     def batch_size(self, descriptor: Descriptor, patches: float) -> float:
         """The most images of so many patches that one task should score."""

@@ -18,7 +18,7 @@ from dpatch.kernels.scores import Queries
 from dpatch.kernels.shortlist import Neighbours
 from dpatch.runtime.job import Job
 
-Summary = Callable[[Evidence], np.ndarray]
+Summary = Callable[[Evidence], Any]
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,15 @@ class Member:
 class Scored(NamedTuple):
     """Of consecutive images."""
 
-    scores: list[np.ndarray]  # of each member: (images, class numbers)
+    scores: list[Any]  # the summary of each member; by default (images, class numbers)
     errors: list[str]
     digests: list[int]  # of their pixels
     groups: list[str]  # as their files name them
+    sizes: list[tuple[int, int]]  # of the user's own images
+
+    @staticmethod
+    def unread(causes: list[str]) -> "Scored":
+        return Scored([], causes, [0] * len(causes), [""] * len(causes), [(0, 0)] * len(causes))
 
 
 @dataclass(frozen=True)
@@ -58,10 +63,11 @@ class _Scoring:
     def load(self, batch: Batch) -> tuple[list[Queries], Any]:
         members, summary = self.members, self.summary
         sets: list[list[PatchSet]] = [[] for _ in members]
-        about = Scored([], [], [], [])
-        for image, id, group in batch.images():
+        about = Scored([], [], [], [], [])
+        for image, id, group, size in batch.images():
             about.digests.append(0 if isinstance(image, UnreadableImage) else pixel_digest(image))
             about.groups.append(group)
+            about.sizes.append(size)
             about.errors.append(str(image) if isinstance(image, UnreadableImage) else "")
             for member, described in zip(members, sets, strict=True):
                 if isinstance(image, UnreadableImage):
@@ -73,7 +79,9 @@ class _Scoring:
             patches = PatchSet.joined(sets.pop(0))
             if member.head.lookup:
                 queries.append(patches.queries())
-            states.append(patches.outline() if member.head.lookup else summary(member.head.evidence(patches)))
+            states.append(
+                member.head.outline(patches) if member.head.lookup else summary(member.head.evidence(patches))
+            )
         return queries, (states, about)
 
     def finish(self, found: list[Neighbours], context: Any) -> Scored:

@@ -6,7 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from dpatch.errors import InputError
+from dpatch.errors import ONE_CLASS_HINT, InputError
 from dpatch.images import locations
 
 _PART = r"train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?|eval(?:uation)?|dev"
@@ -43,17 +43,22 @@ def find_parts(names: Sequence[str]) -> list[str]:
     return []
 
 
+def parts_message(folder: str, parts: list[str]) -> str:
+    return (
+        f"{folder} holds {' and '.join(part + '/' for part in parts)}, which are parts of a data set "
+        f"and not classes; give one of them, such as {locations.below(folder, training_part(parts))}"
+    )
+
+
 def check_classes(folder: str, names: Sequence[str], parts: list[str]) -> None:
     """Refuse a `folder` whose top folders do not label the images with these `names`."""
     if parts:
-        raise InputError(
-            f"{folder} holds {' and '.join(part + '/' for part in parts)}, which are parts of a data set "
-            f"and not classes; give one of them, such as {locations.below(folder, training_part(parts))}"
-        )
+        raise InputError(parts_message(folder, parts))
     loose = [name for name in names if not top_folder(name)]
     if len(loose) == len(names):
         raise InputError(
-            f"{folder} has no class folders; give each class a subfolder, or use a CSV of path,label"
+            f"{folder} has no class folders; give each class a subfolder, or use a CSV of path,label, "
+            + ONE_CLASS_HINT
         )
     if loose:
         more = f" and {len(loose) - 1} more" if len(loose) > 1 else ""

@@ -12,4 +12,4 @@ class Listing:
     stamps: list[str]
     groups: list[str] | None = None
     group_origin: str = ""
-    held_out: str = ""  # a message, if a table marks rows as not for training
+    held_out: str = ""  # a message, if some images are not for training

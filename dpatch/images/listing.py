@@ -157,7 +157,10 @@ def _list_folder(folder: str, need_labels: bool) -> Listing:
                 )
             first[image.path] = earlier, ""
     return Listing(
-        list(first), [label for _, label in first.values()], [image.stamp for image, _ in first.values()]
+        list(first),
+        [label for _, label in first.values()],
+        [image.stamp for image, _ in first.values()],
+        held_out=classes.parts_message(folder, parts) if parts else "",
     )
 
 

@@ -11,6 +11,7 @@ import posixpath
 import re
 import stat
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
@@ -116,3 +117,23 @@ def remote_stamp(info: dict[str, Any]) -> str:
     keys = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "modify", "created")
     version = next((str(info[key]).strip('"') for key in keys if info.get(key)), "")
     return f"{info.get('size')}:{version}"
+
+
+def relative_names(paths: Sequence[str]) -> list[str]:
+    """A distinct name for each path, below the folder that holds them all. None can lead out of a folder."""
+
+    def steps(path: str) -> list[str]:
+        member, archive = split_member(path) or ("", path)
+        named = f"{archive.partition('?')[0] if is_url(archive) else archive}/{member}".split("/")
+        return [re.sub(r'[\\:*?"<>|\x00-\x1f]|^\.\.?$', "_", step) for step in named if step]
+
+    every = list(map(steps, paths))
+    shared = len(os.path.commonprefix([own[:-1] for own in every]))
+    names, taken = [], set[str]()
+    for row, own in enumerate(every):
+        name = "/".join(own[shared:])
+        while name.casefold() in taken:
+            name += f".{row}"
+        taken.add(name.casefold())
+        names.append(name)
+    return names

@@ -11,6 +11,7 @@ from dpatch.describe import new_descriptor
 from dpatch.errors import InputError
 from dpatch.features.planes import COPIES
 from dpatch.heads import head_type
+from dpatch.model.anomaly_auto import choose_for_anomalies
 from dpatch.model.calibration import Trainee
 from dpatch.model.judge import NO_ERROR, WORTH_IT, Candidate, Judge, Mixture, is_hopeless
 from dpatch.model.plan import patches_per_image
@@ -63,12 +64,13 @@ def _combined(shares: Mixture, augment: str | None) -> Settings:
     """The settings for one candidate or two, with as many of the copies as each can afford."""
     members = []
     for candidate, _ in shares:
-        most = _MOST_VOTING_PATCHES if _votes(settings := candidate.settings) else _MOST_HISTOGRAM_PATCHES
+        most: float = (
+            _MOST_VOTING_PATCHES if _votes(settings := candidate.settings) else _MOST_HISTOGRAM_PATCHES
+        )
         if augment and _takes_copies(settings):
-            within = (
-                name for name, n in COPIES.items() if n <= COPIES[augment] and n * candidate.patches <= most
-            )
-            settings = replace(settings, augment=max(within, key=COPIES.__getitem__, default="none"))
+            most = min(most / candidate.patches, len(COPIES[augment]))
+            within = [name for name in ("mirror", "rotate") if len(COPIES[name]) <= most]
+            settings = replace(settings, augment=["none", *within][-1])
         members.append(settings)
     if len(members) == 1:
         return members[0]
@@ -168,6 +170,9 @@ class _Trials:
 
 
 def _choose(job: Job, training: Training) -> _Choice:
+    if training.first.task == "anomaly":
+        settings, reasons = choose_for_anomalies(job, training)
+        return _Choice(settings.stored(), reasons)
     trials = _Trials(job, training)
     if not (candidates := trials.finalists()):
         name = next(iter(training.recipes))

@@ -64,6 +64,7 @@ def commit_generation(writer: Writer, manifest: ModelManifest, *, keep_old: bool
 def without(job: Job, model: Model, ids: np.ndarray) -> ModelManifest:
     """The manifest once these images are out of every answer."""
     rest = model.images.without(ids)
-    if not len(rest) or (model.members and len(np.unique(rest.labels)) < 2):
-        raise InputError("fewer than two classes would be left; add others first, or delete the model")
+    if not len(rest) or (model.classifies and len(np.unique(rest.labels)) < 2):
+        left = "fewer than two classes" if model.classifies else "no image"
+        raise InputError(f"{left} would be left; add others first, or delete the model")
     return followed(job, model, rest, lambda head, patches: head.removed(patches)).but(key=rest.key)

@@ -11,10 +11,11 @@ from dpatch.data.image_shards import Collection
 from dpatch.data.ingest import Preparation
 from dpatch.data.manifest import ImageManifest
 from dpatch.describe import descriptor_type
-from dpatch.errors import StoreError
+from dpatch.errors import InputError, StoreError
 from dpatch.heads import head_type
 from dpatch.heads.scoring import Member
 from dpatch.rules.loglinear import log_softmax
+from dpatch.rules.novelty import GoodScores
 from dpatch.settings import Settings, checked
 from dpatch.store.files import Location, Store
 from dpatch.store.manifest import read_manifest
@@ -88,7 +89,33 @@ class Model:
     def members(self) -> list[Member]:
         return [self.member(record) for record in self.manifest.members]
 
+    @property
+    def detects(self) -> bool:
+        return self.settings.task == "anomaly"
+
+    @property
+    def classifies(self) -> bool:
+        return bool(self.manifest.members) and not self.detects
+
+    @property
+    def false_alarms(self) -> float:
+        return self.overrides.get("false_alarms", self.settings.false_alarms)
+
+    @property
+    def good_scores(self) -> GoodScores:
+        return self.members[0].head.good_scores()
+
+    def require_detector(self) -> None:
+        if not self.detects:
+            raise StoreError(
+                f"{self.store} does not find anomalies; make a detector with `dpatch fit --task anomaly`"
+            )
+
     def require_classifier(self) -> None:
+        if self.detects:
+            raise StoreError(
+                f"{self.store} finds anomalies, and has no classes; make a classifier with `dpatch fit`"
+            )
         if not self.members:
             raise StoreError(f"{self.store} is for search alone; make a classifier with `dpatch fit`")
 
@@ -99,10 +126,13 @@ class Model:
         )
 
     def reading(self, options: Mapping[str, Any]) -> "Model":
-        """The same model, reading new files with the `value_range` and `frames` among the options."""
-        return replace(
-            self, overrides=checked({name: options.get(name) for name in ("value_range", "frames")})
-        )
+        """The same model, with the `value_range`, `frames` and `false_alarms` among the options."""
+        overrides = checked({name: options.get(name) for name in ("value_range", "frames", "false_alarms")})
+        if not self.detects and overrides.pop("false_alarms", Settings.false_alarms) != Settings.false_alarms:
+            raise InputError(
+                f"{self.store} does not find anomalies, so it has no false alarms; leave that out"
+            )
+        return replace(self, overrides=overrides)
 
     @cached_property
     def columns(self) -> list[int]:

@@ -99,7 +99,7 @@ def plan(seen: Survey, classes: int, settings: Settings, supplies: Supplies = NO
     per_shard = min(images_per_shard(seen.count, seen.working_area(settings)), seen.count)
     costs, needs, patches = [], [], 0
     for recipe in settings.members():
-        descriptor, copies = new_descriptor(Store(""), recipe, supplies), COPIES[recipe.augment]
+        descriptor, copies = new_descriptor(Store(""), recipe, supplies), len(COPIES[recipe.augment])
         each, views = patches_per_image(seen, descriptor), len(VIEWS[recipe.views])
         shape = Shape(
             seen.count, classes, seen.count * copies, each, min(per_shard * copies * each, PART_PATCHES)

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 import dpatch
+from dpatch.data.good import as_good
 from dpatch.data.image_shards import Collection
 from dpatch.data.ingest import Ingested, class_numbers, ingest_images, refuse_losses
 from dpatch.data.sources import Source
 from dpatch.data.survey import Survey, survey
 from dpatch.describe import Supplies, descriptor_type, fetch_supplies
-from dpatch.errors import InputError
+from dpatch.errors import ONE_CLASS_HINT, InputError
 from dpatch.heads import head_type
+from dpatch.model.anomaly_presets import DEFAULT_NETWORK, anomaly_recipes, check_anomaly_recipe
 from dpatch.model.calibration import train_members
 from dpatch.model.model import MemberRecord, Model, ModelManifest
 from dpatch.model.plan import Plan, plan
@@ -34,9 +36,32 @@ def _counted(classes: list[Any], sizes: list[int]) -> str:
     )
 
 
+def recipe_options(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's, checked, with the network that the task takes by default."""
+    options = {**source.options, **checked(options)}
+    if options.get("task") == "anomaly" and options.get("descriptor") != "pixels":
+        options.setdefault("network", DEFAULT_NETWORK)
+    if options.get("network", "").strip().lower() == "none":
+        del options["network"]
+    return options
+
+
+def refuse_anomalies(options: Mapping[str, Any], verb: str) -> None:
+    if options.get("task") == "anomaly":
+        raise InputError(f"{verb} is for classifiers; `fit` on good images, and `evaluate` on others")
+
+
 def check_recipe(settings: Settings) -> None:
+    if settings.task == "anomaly":
+        check_anomaly_recipe(settings)
+    elif settings.false_alarms != Settings.false_alarms:
+        raise InputError("false_alarms is for the task anomaly; give --task anomaly, or leave it out")
     for recipe in settings.members():
         descriptor_type(recipe)
+        if head_type(recipe.rule).detects != (settings.task == "anomaly"):
+            raise InputError(
+                f"the rule {recipe.rule} is not for the task {settings.task}; give the rule or the task alone"
+            )
         if not head_type(recipe.rule).votes and recipe.distance == "tangent":
             raise InputError(f"the rule {recipe.rule} has no tangent distance; use the rule vote or kernel")
         if (recipe.rule == "fisher" or recipe.squeeze) and recipe.solver == "gis":
@@ -93,14 +118,15 @@ class Training:
 
     @staticmethod
     def of(source: Source, options: Mapping[str, Any]) -> "Training":
-        options = {**source.options, **checked(options)}
+        options = recipe_options(source, options)
+        source = as_good(source) if (detects := options.get("task") == "anomaly") else source
         classes, labels = class_numbers(source)
-        if len(classes) < 2:
+        if len(classes) < 2 and not detects:
             raise InputError(
-                f"all images are of the class {classes[0]!r}; give images of at least two classes"
+                f"all images are of the class {classes[0]!r}; give images of at least two classes, {ONE_CLASS_HINT}"
             )
         seen = survey(source, options.get("frames", "refuse"))
-        recipes = recipes_of(seen, len(classes), options)
+        recipes = anomaly_recipes(seen, options) if detects else recipes_of(seen, len(classes), options)
         for settings in recipes.values():
             check_recipe(settings)
         used = {member.descriptor for settings in recipes.values() for member in settings.members()}
@@ -139,6 +165,8 @@ class Training:
         return plan(self.seen, len(self.classes), settings or self.first, self.supplies)
 
     def announce(self, job: Job) -> None:
+        if self.first.task == "anomaly":
+            return job.runner.note(f"Good images: {len(self.labels):,}")
         job.runner.note(f"Classes: {_counted(self.classes, np.bincount(self.labels).tolist())}")
 
     def ingest(self, job: Job, settings: Settings, rows: np.ndarray | None = None) -> Ingested:

@@ -15,12 +15,12 @@ from dpatch.report.confusions import most_confused
 from dpatch.report.text import basis, cautions, estimate, headlines
 from dpatch.results import Evaluation
 
-_SIDE = 3.5
+SIDE = 3.5
 _MOST_CLASSES, _NUMBERED_CLASSES, _MOST_CURVES = 25, 12, 10
 
 
-def _unit_square(canvas: Canvas, x: float, y: float, across: str, up: str) -> Axes:
-    axes = canvas.panel(x, y, _SIDE, _SIDE)
+def unit_square(canvas: Canvas, x: float, y: float, across: str, up: str) -> Axes:
+    axes = canvas.panel(x, y, SIDE, SIDE)
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.7, linestyle=":")
     axes.set(xlim=(0, 1), ylim=(0, 1))
     axes.set_xlabel(across, size=9)
@@ -32,7 +32,7 @@ def _unit_square(canvas: Canvas, x: float, y: float, across: str, up: str) -> Ax
 
 def draw_roc(canvas: Canvas, x: float, y: float, evaluation: Evaluation) -> None:
     """The positive class, or else the classes with the lowest AUC, each against the rest."""
-    axes = _unit_square(
+    axes = unit_square(
         canvas, x, y, "False positive rate (1 − specificity)", "True positive rate (sensitivity)"
     )
     classes, names = evaluation.summary()["classes"], evaluation.names
@@ -50,7 +50,7 @@ def draw_roc(canvas: Canvas, x: float, y: float, evaluation: Evaluation) -> None
         lines += axes.plot(roc[2], 1 - roc[2], "o", color=INK, markersize=5, clip_on=False, zorder=4)
         labels.append(f"equal error {roc[2]:.1%}")
     if not lines:
-        return canvas.write(x + 0.2, y + 0.2, "A curve needs images of two classes", _SIDE, colour=GREY)
+        return canvas.write(x + 0.2, y + 0.2, "A curve needs images of two classes", SIDE, colour=GREY)
     title = "AUC" if len(drawn) == len(areas) else f"AUC, the lowest of {len(areas):,}"
     legend = axes.legend(
         lines, labels, loc="lower right", title=title, fontsize=8, title_fontsize=8, edgecolor=RULE
@@ -61,7 +61,7 @@ def draw_roc(canvas: Canvas, x: float, y: float, evaluation: Evaluation) -> None
 
 def draw_reliability(canvas: Canvas, x: float, y: float, evaluation: Evaluation) -> None:
     """A dot's area grows with its bin's images."""
-    axes = _unit_square(
+    axes = unit_square(
         canvas, x, y, "Probability of the predicted class", "Share right, with its 95% interval"
     )
     if not (bins := evaluation.reliability()):
@@ -72,7 +72,7 @@ def draw_reliability(canvas: Canvas, x: float, y: float, evaluation: Evaluation)
     )
     axes.vlines(confidence, *bounds.T, color=GREY, linewidth=1, clip_on=False)
     axes.scatter(confidence, accuracy, 8 + 110 * images / images.max(), color=INK, clip_on=False, zorder=3)
-    canvas.write(x + 0.1, y, f"calibration error {evaluation.calibration_error():.3f}", _SIDE, 8, GREY)
+    canvas.write(x + 0.1, y, f"calibration error {evaluation.calibration_error():.3f}", SIDE, 8, GREY)
 
 
 def _draw_confusions(canvas: Canvas, x: float, y: float, evaluation: Evaluation) -> None:
@@ -103,12 +103,12 @@ def _draw_confusions(canvas: Canvas, x: float, y: float, evaluation: Evaluation)
         if matrix.left_out
         else "Confusions"
     )
-    canvas.write(x, y - 0.26, title, _SIDE, 10, weight="bold")
+    canvas.write(x, y - 0.26, title, SIDE, 10, weight="bold")
 
 
 def _draw_figures(canvas: Canvas, x: float, y: float, summary: Mapping[str, Any]) -> None:
     title = f"With {summary['positive']} as positive" if "positive" in summary else "Figures"
-    canvas.write(x, y - 0.26, title, _SIDE, 10, weight="bold")
+    canvas.write(x, y - 0.26, title, SIDE, 10, weight="bold")
     canvas.write(x + 2.4, y + 0.05, "95% interval", 1.5, 8, GREY)
     for name, title in ({"error_rate": "Error rate"} | headlines(summary)).items():
         y += 0.26
@@ -122,7 +122,7 @@ def _draw_figures(canvas: Canvas, x: float, y: float, summary: Mapping[str, Any]
             canvas.write(x, y := y + 0.16, line, 3.8, 8)
 
 
-def panel_figure(draw: Callable[[Canvas, float, float, Evaluation], None], evaluation: Evaluation) -> Canvas:
+def panel_figure(draw: Callable[[Canvas, float, float, Any], None], evaluation: Any) -> Canvas:
     draw(canvas := Canvas.of_height(4.2, 4.4), 0.7, 0.15, evaluation)
     return canvas
 
@@ -134,6 +134,6 @@ def evaluation_figure(evaluation: Evaluation) -> Canvas:
     _draw_confusions(canvas, 1.4, 0.95, evaluation)
     _draw_figures(canvas, 5.9, 0.95, summary)
     for x, title, draw in ((1.4, "ROC", draw_roc), (5.9, "Reliability", draw_reliability)):
-        canvas.write(x, 5.2, title, _SIDE, 10, weight="bold")
+        canvas.write(x, 5.2, title, SIDE, 10, weight="bold")
         draw(canvas, x, 5.5, evaluation)
     return canvas

@@ -9,13 +9,15 @@ from matplotlib.backends.backend_pdf import PdfPages
 from dpatch.errors import InputError
 from dpatch.report import pages, sheets, tables
 from dpatch.report.canvas import Canvas, true_type
+from dpatch.report.detector import detector_figure, draw_inspection
 from dpatch.report.evaluation import evaluation_figure
 from dpatch.report.explanation import draw_explanation
-from dpatch.results import Audit, Cluster, Evaluation, Explanation, Matches
+from dpatch.results import Audit, Cluster, DetectorEvaluation, Evaluation, Explanation, Inspection, Matches
 
 _MOST_ROWS, _MOST_STACKED = 1000, 10
 
-Result = Explanation | Matches | Audit
+OfOneImage = Explanation | Inspection | Matches
+Result = OfOneImage | Audit
 
 
 def _is_list_of(kinds: Any, result: Any) -> bool:
@@ -36,6 +38,8 @@ def _stacked(results: Sequence[Any], named: bool = False) -> Canvas:
     for result in results:
         if isinstance(result, Explanation):
             draw_explanation(canvas, result, named)
+        elif isinstance(result, Inspection):
+            draw_inspection(canvas, result, named)
         elif isinstance(result, Matches):
             sheets.draw_matches(canvas, result, named)
         else:
@@ -43,18 +47,20 @@ def _stacked(results: Sequence[Any], named: bool = False) -> Canvas:
     return canvas
 
 
-def plot(result: Result | Evaluation | Sequence[Explanation | Matches] | list[Cluster]) -> Canvas:
+def plot(result: Result | Evaluation | DetectorEvaluation | Sequence[OfOneImage] | list[Cluster]) -> Canvas:
     """A matplotlib figure of what `evaluate`, `explain`, `search`, `audit` or `top_clusters` returned.
 
     A list of up to 10 explanations or searches is stacked in its order. No file is named.
     """
     if isinstance(result, Evaluation):
         return evaluation_figure(result)
+    if isinstance(result, DetectorEvaluation):
+        return detector_figure(result)
     if isinstance(result, Result):
         return _stacked([result])
     if _is_list_of(Cluster, result):
         return sheets.clusters_figure(cast(list[Cluster], result))
-    if _is_list_of(Explanation | Matches, result):
+    if _is_list_of(OfOneImage, result):
         require_room(len(result), "png")
         return _stacked(result)
     raise InputError(
@@ -66,19 +72,21 @@ def _section(result: Result) -> pages.Section:
     figure = _stacked([result], named=True)
     if isinstance(result, Explanation):
         return pages.Section(result.image.path, figure, tables.explanation_tables(result))
+    if isinstance(result, Inspection):
+        return pages.Section(result.image.path, figure, tables.inspection_tables(result))
     if isinstance(result, Matches):
         return pages.Section(result.query.path, figure, tables.match_tables(result))
     about = f"Near-duplicates have a similarity of at least {result.threshold}."
     return pages.Section(about, figure, tables.audit_tables(result, _MOST_ROWS))
 
 
-def as_file(result: Result | Sequence[Explanation | Matches], format: str) -> bytes:
+def as_file(result: Result | Sequence[OfOneImage], format: str) -> bytes:
     """`format` is html, or one that matplotlib writes. A PDF has a page for each of a list."""
     results: Sequence[Result] = [result] if isinstance(result, Result) else result
     if not results:
         raise InputError("there is no result to draw; give at least one image")
     if format == "html":
-        title = {Explanation: "Explanation", Matches: "Search", Audit: "Audit"}[type(results[0])]
+        title = {Matches: "Search", Audit: "Audit"}.get(type(results[0]), "Explanation")
         return pages.result_page(title, map(_section, results))
     if format != "pdf":
         return plot(result).encoded(format)

@@ -14,12 +14,14 @@ from PIL import Image
 from dpatch.report.canvas import Canvas
 from dpatch.report.colours import class_colour
 from dpatch.report.confusions import most_confused, natural
+from dpatch.report.detector import draw_curve, draw_inspection, draw_scores
+from dpatch.report.detector_text import DETECTOR_MEASURES, PIXEL_MEASURES, detector_cautions, kind_rows
 from dpatch.report.evaluation import draw_reliability, draw_roc, panel_figure
 from dpatch.report.explanation import draw_explanation
 from dpatch.report.sheets import cluster_strip
-from dpatch.report.tables import Rows, explanation_tables
+from dpatch.report.tables import Rows, explanation_tables, inspection_tables
 from dpatch.report.text import MEASURES, basis, cautions, estimate, headlines, percent, shown
-from dpatch.results import Evaluation, Explanation, Review
+from dpatch.results import DetectorEvaluation, Evaluation, Explanation, Inspection, Review
 
 # The confusion matrix shows at most this many classes, and numbers in its cells up to the second.
 _MOST_CLASSES, _NUMBERED_CLASSES = 120, 30
@@ -92,6 +94,33 @@ def _classes(figures: Mapping[str, Any], names: list[str]) -> list[dict[str, Any
 def _mistake(truth: str, explanation: Explanation) -> tuple[str, Explanation, Canvas, Mapping[str, Rows]]:
     draw_explanation(canvas := Canvas.of_height(0), explanation, named=True)
     return truth, explanation, canvas, explanation_tables(explanation)
+
+
+def detector_page(
+    model: str, evaluation: DetectorEvaluation, mistakes: list[tuple[str, Inspection]]
+) -> bytes:
+    """`mistakes` come with their true labels."""
+
+    def drawn(inspection: Inspection) -> Canvas:
+        draw_inspection(canvas := Canvas.of_height(0), inspection, named=True)
+        return canvas
+
+    summary = evaluation.summary()
+    return _page(
+        "detector.html",
+        title="Evaluation",
+        about=model,
+        summary=summary,
+        basis=basis(summary),
+        cautions=detector_cautions(summary),
+        measures=DETECTOR_MEASURES,
+        pixel_measures=PIXEL_MEASURES,
+        roc=panel_figure(draw_curve, evaluation),
+        scores=panel_figure(draw_scores, evaluation),
+        kinds=kind_rows(summary),
+        mistakes=[(truth, one, drawn(one), inspection_tables(one)) for truth, one in mistakes],
+        failures=evaluation.predictions.failures,
+    )
 
 
 def report_page(review: Review) -> bytes:

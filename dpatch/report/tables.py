@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dpatch.results import Audit, Explanation, Matches, Region
+from dpatch.results import Audit, Explanation, Inspection, Matches, Region
 
 Rows = list[tuple[Any, ...]]
 
@@ -30,6 +30,18 @@ def explanation_tables(explanation: Explanation) -> dict[str, Rows]:
         "The nearest training images": [("Path", "Class", "Divergence"), *near],
     }
     return {title: rows for title, rows in tables.items() if len(rows) > 1}
+
+
+def inspection_tables(inspection: Inspection) -> dict[str, Rows]:
+    figures = (f"{value:.4g}" for value in (inspection.score, inspection.threshold, inspection.p_value))
+    rows: Rows = [("Region", "Score", "Box", "Nearest good patch in", "There")]
+    for number, one in enumerate(inspection.findings, 1):
+        match = (one.match.path, _box(one.match)) if one.match else ("", "")
+        rows.append((number, f"{one.score:.4g}", _box(one.region), *match))
+    return {
+        "Decision": [("Predicted", "Score", "Threshold", "p-value"), (inspection.predicted, *figures)],
+        "The strangest regions": [row[: 5 if inspection.findings[0].match else 3] for row in rows],
+    }
 
 
 def match_tables(matches: Matches) -> dict[str, Rows]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from dpatch.results import Predictions
+from dpatch.results import Detections, Predictions
 
 # Control codes, and the marks that change the direction of text.
 _OBEYED = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -15,6 +15,7 @@ _NUMBER_OR_SIGN = re.compile(r"[+-]((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)?")
 
 
 PREDICTION_COLUMNS = ("path", "predicted", "probability", "error")
+DETECTION_COLUMNS = ("path", "predicted", "score", "p_value", "error")
 
 
 def shown(value: Any) -> str:
@@ -43,7 +44,21 @@ def prediction_columns(classes: Sequence[Any], all_classes: bool = False) -> tup
     return (*PREDICTION_COLUMNS, *(f"p_{label}" for label in classes if all_classes))
 
 
-def prediction_rows(predictions: Predictions, all_classes: bool = False) -> Iterable[Sequence[Any]]:
+def _detection_rows(found: Detections) -> Iterable[Sequence[Any]]:
+    for path, label, *figures, error in zip(
+        found.paths, found.predicted, found.scores, found.p_values, found.errors, strict=True
+    ):
+        yield (
+            (path, "", "", "", error) if error else (path, label, *(f"{value:.7g}" for value in figures), "")
+        )
+
+
+def prediction_rows(
+    predictions: Predictions | Detections, all_classes: bool = False
+) -> Iterable[Sequence[Any]]:
+    if isinstance(predictions, Detections):
+        yield from _detection_rows(predictions)
+        return
     best = predictions.probabilities.max(axis=1)
     listed = predictions.probabilities[:, : None if all_classes else 0]
     for path, label, probability, error, each in zip(

@@ -1,5 +1,6 @@
 """What the verbs give back: plain arrays and text, with no store behind them."""
 
+from dpatch.results.detections import Detections, DetectorEvaluation, Finding, Inspection
 from dpatch.results.evaluation import Evaluation
 from dpatch.results.explanations import Cluster, Explanation, Review, Witness
 from dpatch.results.findings import Audit, Duplicate, Match, Matches, Suspect
@@ -11,9 +12,13 @@ from dpatch.results.statistics import wilson_interval
 __all__ = [
     "Audit",
     "Cluster",
+    "Detections",
+    "DetectorEvaluation",
     "Duplicate",
     "Evaluation",
     "Explanation",
+    "Finding",
+    "Inspection",
     "Match",
     "Matches",
     "Predictions",

@@ -10,16 +10,18 @@ import numpy as np
 
 from dpatch.results.positive import positive_class
 from dpatch.results.predictions import Predictions
-from dpatch.results.statistics import CROSS_VALIDATED_Z, Estimate, Z, area, balanced_share, class_aucs, share
+from dpatch.results.statistics import (
+    CROSS_VALIDATED_Z,
+    Estimate,
+    Z,
+    area,
+    balanced_share,
+    class_aucs,
+    estimate_fields,
+    share,
+)
 
 _BINS = 15
-
-
-def _fields(name: str, estimate: Estimate | None, interval: str = "") -> dict[str, Any]:
-    return {
-        name: estimate and estimate.value,
-        interval or f"{name}_interval": estimate and (estimate.low, estimate.high),
-    }
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ class Evaluation:
                 "bin": (place / bins, (place + 1) / bins),
                 "images": int((rows := places == place).sum()),
                 "confidence": float(confidences[rows].mean()),
-                **_fields("accuracy", share(self.right[rows], self._groups[rows], z=self._z)),
+                **estimate_fields("accuracy", share(self.right[rows], self._groups[rows], z=self._z)),
             }
             for place in np.unique(places).tolist()
         ]
@@ -162,10 +164,10 @@ class Evaluation:
     def _against_the_rest(self, column: int, auc: Estimate | None) -> dict[str, Any]:
         members, chosen, groups = self._true == column, self._predicted == column, self._groups
         return (
-            _fields("auc", auc)
-            | _fields("sensitivity", share(chosen[members], groups[members], z=self._z))
-            | _fields("specificity", share(~chosen[~members], groups[~members], z=self._z))
-            | _fields("precision", share(members[chosen], groups[chosen], z=self._z))
+            estimate_fields("auc", auc)
+            | estimate_fields("sensitivity", share(chosen[members], groups[members], z=self._z))
+            | estimate_fields("specificity", share(~chosen[~members], groups[~members], z=self._z))
+            | estimate_fields("precision", share(members[chosen], groups[chosen], z=self._z))
         )
 
     @cached_property
@@ -175,10 +177,10 @@ class Evaluation:
         aucs, macro = class_aucs((area(self._scores(k), self._true == k, groups) for k in columns), self._z)
         aucs += [None] * len(self.unknown_labels)
         figures = {
-            **_fields("error_rate", share(wrong, groups, z=self._z), "interval"),
+            **estimate_fields("error_rate", share(wrong, groups, z=self._z), "interval"),
             "errors": int(wrong.sum()),
-            **_fields("balanced_error_rate", balanced_share(wrong, groups, self._true, self._z)),
-            **_fields("auc", macro),
+            **estimate_fields("balanced_error_rate", balanced_share(wrong, groups, self._true, self._z)),
+            **estimate_fields("auc", macro),
         }
         if self.positive is not None:
             column = self._columns[self.positive]

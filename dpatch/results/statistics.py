@@ -7,7 +7,7 @@ sample size of a score interval, which keeps its width where the sample shows no
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,14 @@ class Area(NamedTuple):
     influence: np.ndarray  # (groups,): each group's part in the sampling error
     pairs: float  # 1 / mn, for effectively m positive and n negative images
     singles: float  # ((m + n) / 2 - 1) / mn
+
+
+def estimate_fields(name: str, estimate: Estimate | None, interval: str = "") -> dict[str, Any]:
+    """As a summary lists it."""
+    return {
+        name: estimate and estimate.value,
+        interval or f"{name}_interval": estimate and (estimate.low, estimate.high),
+    }
 
 
 def wilson_interval(hits: float, count: float, z: float = Z) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dpatch.data.batches import Batch, UsersImages, cut
+from dpatch.data.good import as_good
 from dpatch.data.image_shards import Collection
 from dpatch.data.ingest import class_numbers, ingest_images, refuse_losses
 from dpatch.data.selection import selected
@@ -22,6 +23,7 @@ from dpatch.store.files import Store, digest
 
 def wanted(model: Model, source: Source, replacing: bool) -> Source:
     """The images that are to be added, with their labels as the model writes them."""
+    source = as_good(source, model.classes[0]) if model.detects else source
     old, labels = model.manifest, model.known_as(source.labels or [""] * len(source))
     if len({isinstance(label, str) for label in [*labels, *old.classes] if label not in ("", None)}) > 1:
         raise InputError("the new labels and the model's would mix text and numbers; use one kind")

@@ -50,7 +50,7 @@ class _Proposing:
         # A resized copy has the same points. A trimmed one has them between those of the index.
         finders = [descriptor] + [descriptor.with_settings(stride=1)] * (descriptor.settings.stride > 1)
         sets, errors = [], []
-        for image, id, _ in batch.images():
+        for image, id, *_ in batch.images():
             errors.append(str(image) if isinstance(image, UnreadableImage) else "")
             if isinstance(image, UnreadableImage):
                 sets.append(descriptor.blank())

@@ -13,6 +13,22 @@ from dpatch.verbs.predict import predict_and_mark
 from dpatch.verbs.review import review
 
 
+def overlap_with_training(
+    model: Model, source: Source, errors: list[str], digests: np.ndarray, names: list[str]
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each scored image's group, whether the model was trained on it, and how many groups it has seen."""
+    if all(errors):
+        raise InputError(f"no image could be read; the first is {source.paths[0]}: {errors[0]}")
+    names[: len(source)] = source.groups or names[: len(source)]
+    readable = np.array([not error for error in errors])
+    groups = Groups.of(names, np.where(readable, digests, -1 - np.arange(len(digests))))
+    if not model.manifest.images:
+        return groups.numbers, np.zeros(len(errors), np.bool_), 0
+    known = set(model.images.group_names()) - {""} if groups.named else set()
+    shared = len({name for name in set(names) if concealed(name, model.group_key) in known})
+    return groups.numbers, np.isin(digests, model.images.digests()) & readable, shared
+
+
 def evaluate(
     job: Job, model: Model, source: Source, positive: object = None, report: Output | None = None
 ) -> Evaluation:
@@ -23,18 +39,9 @@ def evaluate(
         model.classes, [model.manifest.class_sizes[number] for number in model.columns], positive
     )
     predictions, digests, names = predict_and_mark(job, model, source)
-    if all(predictions.errors):
-        raise InputError("no image could be read; the first is " + ": ".join(predictions.failures[0]))
+    groups, trained_on, shared = overlap_with_training(model, source, predictions.errors, digests, names)
     labels = list(map(str, model.known_as(source.labels))) + [""] * len(source.failures)
-    names[: len(source)] = source.groups or names[: len(source)]
-    readable = np.array([not error for error in predictions.errors])
-    groups = Groups.of(names, np.where(readable, digests, -1 - np.arange(len(digests))))
-    trained_on, shared = np.zeros(len(labels), np.bool_), 0
-    if model.manifest.images:
-        trained_on = np.isin(digests, model.images.digests()) & readable
-        known = set(model.images.group_names()) - {""} if groups.named else set()
-        shared = len({name for name in set(names) if concealed(name, model.group_key) in known})
-    evaluation = Evaluation(predictions, labels, groups.numbers, positive, trained_on, shared)
+    evaluation = Evaluation(predictions, labels, groups, positive, trained_on, shared)
     if report:
         from dpatch.report.pages import report_page
 

@@ -11,7 +11,7 @@ from dpatch.data.regions import UsersImage, entries_of, region_of
 from dpatch.data.sources import Source
 from dpatch.errors import InputError
 from dpatch.features.boxes import apart, in_pixels, unturned
-from dpatch.features.planes import turned
+from dpatch.features.planes import COPIES, turned
 from dpatch.features.points import patch_places
 from dpatch.heads.scoring import Member
 from dpatch.kernels.shortlist import Neighbours
@@ -58,7 +58,10 @@ def _terms(number: int, image: np.ndarray, members: Sequence[Member]) -> _Terms:
 def _match(model: Model, member: Member, patch: np.ndarray) -> tuple[Region, int]:
     """The training patch with this id, and the copy that it is in."""
     place = patch_places(patch)
-    entry, copy = next(entries_of(model.images, place[:1])), int(place[1])
+    entry, copy = (
+        next(entries_of(model.images, place[:1])),
+        COPIES[member.descriptor.settings.augment][place[1]],
+    )
     box = member.descriptor.boxes(place[None, 2:], turned(entry.picture.values, copy).shape)[0]
     return region_of(entry, model.manifest.classes, unturned(box, copy)), copy
 

@@ -16,10 +16,12 @@ from dpatch.store.files import Store, digest
 def _refuse_disclosure(model: Model) -> None:
     for member in model.members:
         if what := member.head.discloses(np.array(model.manifest.class_sizes)):
+            other = (
+                "fit without voting (--rule fisher, on several images of each class), or " * model.classifies
+            )
             raise StoreError(
                 f"under the rule {member.head.settings.rule}, an export holds {what}, from which training images can "
-                "be rebuilt; fit without voting (--rule fisher, on several images of each class), or accept that "
-                "with --include-patches"
+                f"be rebuilt; {other}accept that with --include-patches"
             )
 
 

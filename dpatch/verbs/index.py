@@ -13,9 +13,16 @@ from dpatch.errors import InputError
 from dpatch.model.model import Model
 from dpatch.model.presets import NETWORK_SIDE, SEARCH_SIDE, TOKENS, search_recipe
 from dpatch.model.searchable import search_member, suits_search
-from dpatch.model.training import check_recipe, first_manifest, group_key_of, recipe_key, supply_keys
+from dpatch.model.training import (
+    check_recipe,
+    first_manifest,
+    group_key_of,
+    recipe_key,
+    recipe_options,
+    supply_keys,
+)
 from dpatch.runtime.job import Job
-from dpatch.settings import Settings, checked
+from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
 from dpatch.store.records import as_plain
 
@@ -31,7 +38,7 @@ class Indexing:
 
     @staticmethod
     def of(source: Source, options: Mapping[str, Any]) -> "Indexing":
-        options = {**source.options, **checked(options)}
+        options = recipe_options(source, options)
         seen = survey(source, options.get("frames", "refuse"))
         size = options.get("size", min(seen.shorter_side, 2 * SEARCH_SIDE))
         recipe = search_recipe(options.get("height") or size or seen.shorter_side)

@@ -11,6 +11,7 @@ from dpatch.model.model import Model
 from dpatch.store.files import Store
 from dpatch.store.manifest import ROOT, read_manifest, read_root
 from dpatch.store.records import as_typed
+from dpatch.verbs.detect import threshold_facts
 from dpatch.verbs.vectors import IndexManifest
 
 
@@ -61,6 +62,8 @@ def describe(store: Store) -> dict[str, Any]:
             "members": list(map(_member_facts, model.members)),
             "settings": model.manifest.settings,
         }
+        if model.detects:
+            facts["detector"] = threshold_facts(model)
         if model.manifest.search:
             facts["search_index"] = (
                 search := model.member(model.manifest.search)

@@ -27,10 +27,7 @@ def _parts(job: Job, model: Model, source: Source, first: int = 0) -> Iterator[t
     if failures := source.failures[max(first - row, 0) :]:
         paths, causes = map(list, zip(*failures, strict=True))
         unknown = np.full((len(paths), len(classes)), np.nan)
-        yield (
-            Predictions(paths, classes, unknown, causes),
-            Scored([], causes, [0] * len(paths), [""] * len(paths)),
-        )
+        yield Predictions(paths, classes, unknown, causes), Scored.unread(causes)
 
 
 def predict_in_parts(job: Job, model: Model, source: Source, first: int = 0) -> Iterator[Predictions]:

@@ -96,7 +96,7 @@ class LinearTrainer:
         rows = [shard.rows for shard in shards]
         self._key = digest(rows, self._left_out.tolist(), sizes.tolist(), settings.of_stages("rule"))
         # The copies of an image share its weight, so that the prior means the same with and without them.
-        self._class_weights = class_weights(sizes, settings.priors) / COPIES[settings.augment]
+        self._class_weights = class_weights(sizes, settings.priors) / len(COPIES[settings.augment])
         self._images, self._bins = sizes.sum(), bins
         groups = readings(shards, len(sizes))
         self._groups = bundles(groups, [1] * len(groups), math.ceil(len(groups) / _MOST_TASKS))
