@@ -108,7 +108,11 @@ class Settings:
         _NETWORK,
     )
     blend: bool = _setting(
-        False, "projection", FLAG, "Average the depths' tokens; by default the middle ones.", _NETWORK
+        False,
+        "projection",
+        FLAG,
+        "Average the depths' tokens; by default all but the first quarter.",
+        _NETWORK,
     )
     colour: bool = _setting(False, "points", FLAG, "Keep colour.")
     augment: str = _setting(

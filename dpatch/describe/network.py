@@ -28,7 +28,7 @@ from dpatch.store.segments import Ref, Segment, write_segment
 _USUAL_DEPTHS = 6
 
 # The first and the last depth of a blend, as shares of all.
-_MIDDLE, _LATER = (1 / 3, 5 / 6), (7 / 12, 1)
+_BLENDED, _LATER = (1 / 3, 1), (7 / 12, 1)
 
 # A transformer's time grows with the square of its tokens.
 _MOST_TOKENS = 16_384
@@ -92,7 +92,7 @@ class Tokens(Descriptor):
         every = self.about.depths
         usual = [every[math.ceil(len(every) * (n + 1) / _USUAL_DEPTHS) - 1] for n in range(_USUAL_DEPTHS)]
         return sorted(
-            set(self.settings.depths or (self._stretch(*_MIDDLE) if self._blends(every) else usual))
+            set(self.settings.depths or (self._stretch(*_BLENDED) if self._blends(every) else usual))
         )
 
     def _stretch(self, first: float, last: float) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from dpatch.features.planes import grey_of, resized
 from dpatch.kernels.jit import plain
 
 # Half the length of a defect, as a share of the image's side.
-_SMALLEST, _LARGEST = 0.012, 0.08
+_SIZES, _STAIN_SIZES = (0.015, 0.1), (0.015, 0.3)
 
 _COARSE = (32, 32)
 
@@ -30,7 +30,11 @@ def _moved(image: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
 def with_defect(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The image (H, W, C) with a scratch, a stain, a dent or a piece that lay somewhere else."""
     height, width, channels = image.shape
-    radius = max((height * width) ** 0.5 * _SMALLEST * (_LARGEST / _SMALLEST) ** rng.random(), 2.0)
+    kind, (smallest, largest) = int(rng.integers(4)), _SIZES
+    if kind == 1:
+        smallest, largest = _STAIN_SIZES
+    share_of_side = smallest * (largest / smallest) ** rng.random()
+    radius = max((height * width) ** 0.5 * share_of_side, 2.0)
     site, angle = _site(image, rng), rng.uniform(0, 2 * np.pi)
     rows, columns = (
         slice(max(int(at - 2 * radius), 0), min(int(at + 2 * radius) + 1, side))
@@ -41,14 +45,16 @@ def with_defect(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     rough = ndimage.gaussian_filter(rng.standard_normal(y.shape), radius / 5)
     rough /= rough.std() + 1e-12
     blob = np.clip(4 * (1 - np.hypot(place.real, place.imag * rng.uniform(1, 2)) + 0.2 * rough), 0, 1)
-    old, kind = image[rows, columns], rng.integers(4)
+    old = image[rows, columns]
     shade = np.exp(rng.choice([-1, 1]) * rng.uniform(0.3, 0.8) + 0.1 * rng.standard_normal(channels))
     if kind == 0:
         across = np.abs(place.imag + rng.uniform(-0.2, 0.2) * place.real**2 + 0.03 * rough) * radius
         share = np.clip(1 + 0.05 * radius - across, 0, 1) * np.clip(2 - np.abs(place.real), 0, 1)
         new = (old + 0.05) * shade**1.5 - 0.05
     elif kind == 1:
-        share, new = blob * np.clip(0.7 + 0.2 * rough, 0, 1), (old + 0.05) * shade - 0.05
+        # The larger a stain, the fainter.
+        share = blob * np.clip(0.7 + 0.2 * rough, 0, 1) * min(0.06 / share_of_side, 1) ** 0.5
+        new = (old + 0.05) * shade - 0.05
     elif kind == 2:
         push = 0.6 * radius * np.exp(-2 * np.abs(place) ** 2) * (1 + 0.3 * rough)
         share, new = np.ones(y.shape), _moved(image, y + push * np.sin(angle), x + push * np.cos(angle))

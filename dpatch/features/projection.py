@@ -9,9 +9,6 @@ from dpatch.settings import Settings
 # Whitening divides by √(variance + this share of the mean variance), which leaves noise small.
 WHITENING_FLOOR = 0.03
 
-# A sketch halves the variance of an axis that has this many times the mean.
-_DAMPED = 4
-
 # Of an appearance, so that the colour of nearly grey images stays small.
 _LEAST_VARIANCE = 1e-5
 
@@ -65,14 +62,14 @@ def principal_axes(moments: Moments, dimensions: int) -> np.ndarray:
 
 
 def sketch_axes(moments: Moments, dimensions: int, seed: int) -> np.ndarray:
-    """(P, D): principal axes, the strongest damped, and then random ones that stand for all the rest.
+    """(P, D): principal axes, damped to at most the mean variance, and then random ones that stand for all the rest.
 
     What is new lies partly off the principal axes. The random ones keep that part of a distance, on average.
     """
     size = len(moments.mean)
     axes = principal_axes(moments, size)
     variances = (axes * (moments.scatter @ axes)).sum(axis=0)
-    axes = axes / np.sqrt(1 + np.maximum(variances, 0) / (_DAMPED * variances.mean() + 1e-30))
+    axes = axes / np.sqrt(1 + np.maximum(variances, 0) / (variances.mean() + 1e-30))
     if dimensions == size:
         return axes
     random = max(dimensions // 4, 1)

@@ -30,6 +30,10 @@ _STEPS, _LEAST_IMAGES = 16, 512
 
 _TASK_IMAGES = 8
 
+# A miss makes a good patch seem strange, and an image's score collects the misses. So the search probes about four
+# times as many cells as its recall takes.
+_BREADTH = 100
+
 # One image has no other to be scored against. So many shaken copies of it stand in.
 _SHAKEN = 4
 
@@ -104,7 +108,8 @@ class Novelty(Indexed):
     @cached_property
     def lookup(self) -> tuple[Index, Request]:
         hidden = np.union1d(self.tombstones, np.array(self.state.suspects, np.int64))
-        return Index(self.store, self.state.tiers, hidden, self.folds.ids, self.folds.numbers), Request(1)
+        index = Index(self.store, self.state.tiers, hidden, self.folds.ids, self.folds.numbers)
+        return index, Request(1, breadth=_BREADTH)
 
     def outline(self, patches: PatchSet) -> PatchSet:
         return patches.outline()._replace(positions=patches.positions, scales=patches.scales)

@@ -32,7 +32,7 @@ _CLEARLY = 0.04
 _ALIKE, _SLACK = 0.8, 0.01
 
 # Copies stop where they would make more than so many images.
-_MOST_VIEWS = 400
+_MOST_VIEWS = 1500
 
 
 def _auc(job: Job, training: Training, sample: Collection, settings: Settings) -> float:

@@ -21,7 +21,7 @@ _PIXEL_SIDE, _PIXEL_PATCHES = 256, 3000
 # Up to so many images, vectors are longer.
 _FEW = 32
 
-_RULE = {"task": "anomaly", "rule": "novelty", "recall": 0.97}
+_RULE = {"task": "anomaly", "rule": "novelty"}
 
 Recipes = dict[str, dict[str, Any]]
 

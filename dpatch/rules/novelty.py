@@ -17,6 +17,9 @@ TOP_SHARE = 0.003
 # A patch's neighbours along each axis weigh so much beside it.
 _BLUR = 0.1
 
+# A map takes this share from a Gaussian of so many patches, but less where it passes this share of the image's score.
+_SMOOTH_SHARE, _SMOOTH_PATCHES, _PEAK = 0.7, 2, 0.85
+
 # The fence lies this many times as far above the last decile as that lies above the median. Even an exponential
 # tail passes it only twice in a thousand, and a tenth of defects do not move it far.
 _FENCE, _LEAST_FOR_FENCE = 2.5, 20
@@ -51,7 +54,14 @@ class Strangeness(NamedTuple):
         return float(np.sort(self.values, axis=None)[-count:].mean(dtype=np.float64))
 
     def map(self, height: int, width: int) -> np.ndarray:
-        return _interpolation(self.rows, height) @ self.values @ _interpolation(self.columns, width).T
+        """Smoothed, so that a wide and faint defect shows whole. The strangest patches keep their own values."""
+        from scipy.ndimage import gaussian_filter
+
+        values = self.values
+        smooth = values + _SMOOTH_SHARE * (gaussian_filter(values, _SMOOTH_PATCHES, mode="nearest") - values)
+        peaks = np.clip((values / (self.score or 1) - _PEAK) / (1 - _PEAK), 0, 1)
+        smooth += peaks * np.maximum(values - smooth, 0)
+        return _interpolation(self.rows, height) @ smooth @ _interpolation(self.columns, width).T
 
     def regions(self, threshold: float) -> list[tuple[np.ndarray, int]]:
         """The connected patches above the threshold, the strangest first: each one's relative box and peak."""

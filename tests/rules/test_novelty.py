@@ -27,7 +27,10 @@ def test_blur_score_and_map_against_scipy():
     blurred = ndimage.convolve(values, np.outer(kernel, kernel), mode="nearest")
     np.testing.assert_allclose(found.values, blurred, atol=1e-6)
     assert found.score == pytest.approx(np.sort(blurred.ravel())[-4:].mean())
-    zoomed = ndimage.zoom(blurred, (3, 2), order=1, mode="nearest", grid_mode=True)
+    wide = 0.3 * blurred + 0.7 * ndimage.gaussian_filter(blurred, 2, mode="nearest")
+    mapped = wide + np.clip((blurred / found.score - 0.85) / 0.15, 0, 1) * np.maximum(blurred - wide, 0)
+    assert mapped.max() == pytest.approx(blurred.max())
+    zoomed = ndimage.zoom(mapped, (3, 2), order=1, mode="nearest", grid_mode=True)
     np.testing.assert_allclose(found.map(90, 80), zoomed, atol=1e-5)
 
 
@@ -93,7 +96,7 @@ def test_a_sketch_keeps_distances_off_the_principal_axes():
     axes, new = sketch_axes(Moments.of(rows), 80, 0), rng.normal(size=(500, 200)) * (np.arange(200) >= 60)
     assert np.square(new @ axes).sum() / np.square(new).sum() == pytest.approx(1, abs=0.05)
     variances = np.linalg.eigvalsh(np.cov(rows.T))[::-1]
-    damped = variances / (1 + variances / (4 * variances.mean()))
+    damped = variances / (1 + variances / variances.mean())
     np.testing.assert_allclose((rows @ axes).var(axis=0, ddof=1)[:60], damped[:60], rtol=1e-6)
 
 
