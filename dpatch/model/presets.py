@@ -169,17 +169,20 @@ def robust_voting(seen: Survey, options: Options) -> dict[str, Any]:
     }
 
 
-def search_recipe(side: int) -> dict[str, Any]:
-    """For working images with this shorter side: patches from all over them, whatever their light."""
+def search_recipe(side: int, fine: bool = False) -> dict[str, Any]:
+    """For working images with this shorter side: patches from all over them, whatever their light.
+
+    They are cut as if that side were at most `SEARCH_SIDE`, or with `fine` from the image as it is.
+    """
     recipe: dict[str, Any] = {"rule": "kernel", "distance": "euclidean", "normalise": True, "threshold": 1e-4}
     if side <= 20:
         return _variance_patches(side, {}) | recipe
-    patch = 9 if side <= 40 else 11
+    patch, zoom = 9 if side <= 40 else 11, max(side / SEARCH_SIDE, 1)
     return recipe | {
         "patch_size": patch,
-        "scales": (round(patch * side / SEARCH_SIDE),) if side > SEARCH_SIDE else (),
+        "scales": (round(patch * side / SEARCH_SIDE),) if zoom > 1 and not fine else (),
         "stride": 2 if side <= 64 else 3,
-        "patches": 1500,
+        "patches": min(round(1500 * zoom**2), 1_000_000) if fine else 1500,
         "dimensions": 32,
     }
 

@@ -1,7 +1,7 @@
 """The picture of any result, as a figure or as a file. Only in an HTML page does it name files."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 from matplotlib.backends.backend_pdf import PdfPages
@@ -12,9 +12,16 @@ from dpatch.report.canvas import Canvas, true_type
 from dpatch.report.detector import detector_figure, draw_inspection
 from dpatch.report.evaluation import evaluation_figure
 from dpatch.report.explanation import draw_explanation
+from dpatch.report.paging import paged
 from dpatch.results import Audit, Cluster, DetectorEvaluation, Evaluation, Explanation, Inspection, Matches
 
 _MOST_ROWS, _MOST_STACKED = 1000, 10
+
+# Rows of copies on a sheet, and on a page in HTML.
+_SHEET_ROWS, _PAGE_ROWS = 7, 20
+
+# A PDF's pictures stay in memory until it is written. Beyond so many sheets, they become coarser.
+_FINE_SHEETS = 30
 
 OfOneImage = Explanation | Inspection | Matches
 Result = OfOneImage | Audit
@@ -43,7 +50,8 @@ def _stacked(results: Sequence[Any], named: bool = False) -> Canvas:
         elif isinstance(result, Matches):
             sheets.draw_matches(canvas, result, named)
         else:
-            sheets.draw_audit(canvas, result, named)
+            sheets.draw_copies(canvas, result, paged(result.groups, _SHEET_ROWS), 0)
+            sheets.draw_suspects(canvas, result, named)
     return canvas
 
 
@@ -51,6 +59,7 @@ def plot(result: Result | Evaluation | DetectorEvaluation | Sequence[OfOneImage]
     """A matplotlib figure of what `evaluate`, `explain`, `search`, `audit` or `top_clusters` returned.
 
     A list of up to 10 explanations or searches is stacked in its order. No file is named.
+    Of an audit's groups, it has the first page.
     """
     if isinstance(result, Evaluation):
         return evaluation_figure(result)
@@ -68,29 +77,47 @@ def plot(result: Result | Evaluation | DetectorEvaluation | Sequence[OfOneImage]
     )
 
 
-def _section(result: Result) -> pages.Section:
+def _section(result: OfOneImage) -> pages.Section:
     figure = _stacked([result], named=True)
     if isinstance(result, Explanation):
         return pages.Section(result.image.path, figure, tables.explanation_tables(result))
     if isinstance(result, Inspection):
         return pages.Section(result.image.path, figure, tables.inspection_tables(result))
-    if isinstance(result, Matches):
-        return pages.Section(result.query.path, figure, tables.match_tables(result))
-    about = f"Near-duplicates have a similarity of at least {result.threshold}."
-    return pages.Section(about, figure, tables.audit_tables(result, _MOST_ROWS))
+    return pages.Section(result.query.path, figure, tables.match_tables(result))
+
+
+def _audit_page(audit: Audit) -> bytes:
+    sheets.draw_suspects(suspects := Canvas.of_height(0), audit, named=True)
+    return pages.audit_page(
+        audit, paged(audit.groups, _PAGE_ROWS), suspects, tables.remark_tables(audit, _MOST_ROWS)
+    )
+
+
+def _audit_sheets(audit: Audit) -> Iterator[Canvas]:
+    copies = paged(audit.groups, _SHEET_ROWS)
+    for number in range(len(copies)):
+        sheets.draw_copies(canvas := Canvas.of_height(0), audit, copies, number)
+        canvas.set_dpi(max(canvas.dpi * min(_FINE_SHEETS / len(copies), 1) ** 0.5, 30))
+        yield canvas
+    if audit.suspects is not None:
+        sheets.draw_suspects(canvas := Canvas.of_height(0), audit, named=False)
+        yield canvas
 
 
 def as_file(result: Result | Sequence[OfOneImage], format: str) -> bytes:
-    """`format` is html, or one that matplotlib writes. A PDF has a page for each of a list."""
-    results: Sequence[Result] = [result] if isinstance(result, Result) else result
+    """`format` is html, or one that matplotlib writes. A PDF has a page for each of a list, and all of an audit."""
+    results = [result] if isinstance(result, OfOneImage) else result
     if not results:
         raise InputError("there is no result to draw; give at least one image")
     if format == "html":
-        title = {Matches: "Search", Audit: "Audit"}.get(type(results[0]), "Explanation")
+        if isinstance(results, Audit):
+            return _audit_page(results)
+        title = "Search" if isinstance(results[0], Matches) else "Explanation"
         return pages.result_page(title, map(_section, results))
     if format != "pdf":
         return plot(result).encoded(format)
     with true_type(), PdfPages(buffer := io.BytesIO()) as document:
-        for one in results:
-            document.savefig(plot(one), dpi="figure")
+        for canvas in _audit_sheets(results) if isinstance(results, Audit) else map(plot, results):
+            document.savefig(canvas, dpi=canvas.dpi)
+            canvas.clear()
     return buffer.getvalue()

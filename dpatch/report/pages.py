@@ -4,7 +4,7 @@ import base64
 import functools
 import io
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -18,10 +18,11 @@ from dpatch.report.detector import draw_curve, draw_inspection, draw_scores
 from dpatch.report.detector_text import DETECTOR_MEASURES, PIXEL_MEASURES, detector_cautions, kind_rows
 from dpatch.report.evaluation import draw_reliability, draw_roc, panel_figure
 from dpatch.report.explanation import draw_explanation
+from dpatch.report.paging import Page
 from dpatch.report.sheets import cluster_strip
 from dpatch.report.tables import Rows, explanation_tables, inspection_tables
 from dpatch.report.text import MEASURES, basis, cautions, estimate, headlines, percent, shown
-from dpatch.results import DetectorEvaluation, Evaluation, Explanation, Inspection, Review
+from dpatch.results import Audit, DetectorEvaluation, Evaluation, Explanation, Inspection, Review
 
 # The confusion matrix shows at most this many classes, and numbers in its cells up to the second.
 _MOST_CLASSES, _NUMBERED_CLASSES = 120, 30
@@ -33,13 +34,15 @@ class Section(NamedTuple):
     tables: Mapping[str, Rows]
 
 
-def _inlined(picture: Canvas | np.ndarray) -> str:
+def _inlined(picture: Canvas | np.ndarray, format: str = "png") -> str:
     if isinstance(picture, Canvas):
-        data = picture.encoded()
+        data = picture.encoded(format)
     else:
-        Image.fromarray(picture).save(buffer := io.BytesIO(), "png")
+        Image.fromarray(picture[:, :, 0] if picture.shape[2:] == (1,) else picture).save(
+            buffer := io.BytesIO(), format
+        )
         data = buffer.getvalue()
-    return "data:image/png;base64," + base64.b64encode(data).decode()
+    return f"data:image/{format};base64," + base64.b64encode(data).decode()
 
 
 @functools.cache
@@ -67,6 +70,10 @@ def _page(template: str, **values: Any) -> bytes:
 
 def result_page(title: str, sections: Iterable[Section]) -> bytes:
     return _page("result.html", title=title, sections=sections)
+
+
+def audit_page(audit: Audit, pages: Sequence[Page], suspects: Canvas, tables: Mapping[str, Rows]) -> bytes:
+    return _page("audit.html", title="Audit", audit=audit, pages=pages, suspects=suspects, tables=tables)
 
 
 def _matrix(evaluation: Evaluation) -> dict[str, Any]:

@@ -8,10 +8,12 @@ import numpy as np
 
 from dpatch.report.canvas import MARGIN, WIDTH, Canvas, mark, short_path
 from dpatch.report.colours import GREY, INK, class_colour, colour_at
+from dpatch.report.paging import COLUMNS, Page
 from dpatch.results import Audit, Cluster, Matches
+from dpatch.results.thumbnails import Key
 
 _GAP, _TOP = 0.2, 0.7
-_MOST_MATCHES, _MOST_FINDINGS, _MOST_CLUSTERS = 59, 12, 80
+_MOST_MATCHES, _MOST_SUSPECTS, _MOST_CLUSTERS = 59, 12, 80
 
 
 def _cell(number: int, columns: int, top: float, pitch: float) -> tuple[float, float, float]:
@@ -28,7 +30,7 @@ def _height(width: float, shapes: Sequence[Sequence[int]]) -> float:
 def draw_matches(canvas: Canvas, matches: Matches, named: bool) -> None:
     query, shown = matches.query, matches[:_MOST_MATCHES]
     height = _height(_cell(0, 4, 0, 0)[2], [query.size, *(match.region.size for match in shown)])
-    pitch = height + 0.72
+    pitch = height + 0.72 + 0.16 * any(match.pose for match in shown)
     canvas.extend(_TOP + math.ceil((len(shown) + 1) / 4) * pitch)
     subject = short_path(query.path) if named else "the query"
     canvas.write(MARGIN, 0.22, f"Most like {subject}", size=15, weight="bold")
@@ -42,29 +44,42 @@ def draw_matches(canvas: Canvas, matches: Matches, named: bool) -> None:
         if rank:
             facts = f"similarity {shown[rank - 1].similarity:.2f}, scale {shown[rank - 1].scale:.2f}"
             canvas.write(x, y + height + 0.39, facts, room, 8, GREY)
+            canvas.write(x, y + height + 0.55, shown[rank - 1].pose, room, 8, GREY)
 
 
-def draw_audit(canvas: Canvas, audit: Audit, named: bool) -> None:
-    pairs, suspects = audit.duplicates[:_MOST_FINDINGS], (audit.suspects or [])[:_MOST_FINDINGS]
-    height = _height(_cell(0, 6, 0, 0)[2], [picture.shape for picture in audit.pictures.values()])
-    pitch = height + 0.7
-    middle = _TOP + math.ceil(len(pairs) / 3) * pitch
-    canvas.extend(middle + (audit.suspects is not None) * (0.5 + math.ceil(len(suspects) / 6) * pitch))
-    canvas.write(MARGIN, 0.22, f"Near-duplicate pairs: {len(audit.duplicates):,}", size=15, weight="bold")
-    for number, pair in enumerate(pairs):
-        x, y, room = _cell(number, 3, _TOP, pitch)
-        for side, key in enumerate([(pair.path, pair.held), (pair.original, True)]):
-            canvas.picture((x + side * (room / 2 - 0.05), y, room / 2 - 0.1, height), audit.pictures[key])
-        names = [short_path(pair.path), short_path(pair.original)] if named else [f"Pair {number + 1}"]
-        where = "both in the model" if pair.held else "the second is in the model"
-        for line, text in enumerate([*names, f"similarity {pair.similarity:.3f}; {where}"]):
-            canvas.write(x, y + height + 0.07 + 0.16 * line, text, room, 8, INK if text in names else GREY)
-    if audit.suspects is not None:
-        canvas.write(
-            MARGIN, middle + 0.05, f"Doubtful labels: {len(audit.suspects):,}", size=15, weight="bold"
-        )
+def _audit_cells(audit: Audit, keys: Sequence[Key]) -> tuple[float, float]:
+    """The height of a picture, and the pitch of the rows."""
+    height = _height(_cell(0, COLUMNS, 0, 0)[2], [audit.pictures[key].shape for key in keys])
+    return height, height + 0.7
+
+
+def draw_copies(canvas: Canvas, audit: Audit, pages: Sequence[Page], number: int) -> None:
+    """One of the pages, counted from 0. It names no file."""
+    page = pages[number]
+    height, pitch = _audit_cells(audit, [member.key for run in page for member in run.members])
+    canvas.extend(_TOP + (page[-1].cell // COLUMNS + 1 if page else 0) * pitch)
+    part = f", page {number + 1} of {len(pages)}" * (len(pages) > 1)
+    canvas.write(MARGIN, 0.22, f"Groups of copies: {len(audit.groups):,}{part}", size=15, weight="bold")
+    for run in page:
+        for cell, member in enumerate(run.members, run.cell):
+            x, y, room = _cell(cell, COLUMNS, _TOP, pitch)
+            canvas.picture(
+                (x, y, room, height), audit.pictures[member.key], colour=INK if member.kept else None
+            )
+            title = f"Group {run.number}: {member.role}"
+            canvas.write(x, y + height + 0.07, title, room, 8, INK, "bold" if member.kept else "normal")
+            canvas.write(x, y + height + 0.23, member.note, room + _GAP, 8, GREY)
+
+
+def draw_suspects(canvas: Canvas, audit: Audit, named: bool) -> None:
+    if audit.suspects is None:
+        return
+    suspects = audit.suspects[:_MOST_SUSPECTS]
+    height, pitch = _audit_cells(audit, [(suspect.path, True) for suspect in suspects])
+    canvas.extend(_TOP + math.ceil(len(suspects) / COLUMNS) * pitch)
+    canvas.write(MARGIN, 0.22, f"Doubtful labels: {len(audit.suspects):,}", size=15, weight="bold")
     for number, suspect in enumerate(suspects):
-        x, y, room = _cell(number, 6, middle + 0.5, pitch)
+        x, y, room = _cell(number, COLUMNS, _TOP, pitch)
         canvas.picture((x, y, room, height), audit.pictures[suspect.path, True])
         canvas.write(x, y + height + 0.07, short_path(suspect.path) if named else number + 1, room, 8)
         given, voted = (class_colour(label, audit.classes) for label in (suspect.label, suspect.voted))

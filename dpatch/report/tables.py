@@ -45,17 +45,36 @@ def inspection_tables(inspection: Inspection) -> dict[str, Rows]:
 
 
 def match_tables(matches: Matches) -> dict[str, Rows]:
-    rows = [(one.path, f"{one.similarity:.3f}", _box(one.region), f"{one.scale:.2f}") for one in matches]
-    return {"The most similar images": [("Path", "Similarity", "Box", "Scale"), *rows]}
+    rows: Rows = [("Path", "Similarity", "Box", "Scale", "Lies")]
+    rows += [
+        (m.path, f"{m.similarity:.3f}", _box(m.region), f"{m.scale:.2f}", m.pose or "upright")
+        for m in matches
+    ]
+    return {"The most similar regions": rows}
+
+
+def _listed(title: str, head: tuple[str, ...], rows: Rows, most: int) -> dict[str, Rows]:
+    more = f" (the first {most}; --json lists all)" if len(rows) > most else ""
+    return {f"{title}: {len(rows):,}{more}": [head, *rows[:most]] if rows else []}
+
+
+def remark_tables(audit: Audit, most: int) -> dict[str, Rows]:
+    """What an audit finds beside copies."""
+    tables: dict[str, Rows] = {}
+    if audit.shared:
+        own: Rows = [(path,) for path in audit.shared]
+        tables |= _listed("Other images that are the model's own files", ("Path",), own, most)
+    if audit.suspects is not None:
+        rows: Rows = [
+            (s.path, s.label, f"{s.own_votes:.1%}", s.voted, f"{s.votes:.1%}") for s in audit.suspects
+        ]
+        head = ("Path", "Label", "Votes", "Voted for", "Votes")
+        tables |= _listed("Images whose patches vote for another class", head, rows, most)
+    return tables
 
 
 def audit_tables(audit: Audit, most: int) -> dict[str, Rows]:
-    tables = {}
-
-    def add(title: str, head: tuple[str, ...], rows: Rows) -> None:
-        more = f" (the first {most}; --json lists all)" if len(rows) > most else ""
-        tables[f"{title}: {len(rows):,}{more}"] = [head, *rows[:most]] if rows else []
-
+    tables: dict[str, Rows] = {}
     for held, title in (
         (False, f"of the {audit.compared:,} other images"),
         (True, f"among the model's {audit.images:,} images"),
@@ -64,14 +83,7 @@ def audit_tables(audit: Audit, most: int) -> dict[str, Rows]:
             (one.path, one.original, f"{one.similarity:.3f}") for one in audit.duplicates if one.held == held
         ]
         if held or audit.compared:
-            add(f"Near-duplicates {title}", ("Path", "Is like", "Similarity"), pairs)
-    if audit.suspects is not None:
-        rows: Rows = [
-            (s.path, s.label, f"{s.own_votes:.1%}", s.voted, f"{s.votes:.1%}") for s in audit.suspects
-        ]
-        add(
-            "Images whose patches vote for another class",
-            ("Path", "Label", "Votes", "Voted for", "Votes"),
-            rows,
-        )
-    return tables
+            tables |= _listed(f"Near-duplicates {title}", ("Path", "Is like", "Similarity"), pairs, most)
+    if groups := [(group.keep, group.reason, len(group.copies)) for group in audit.groups]:
+        tables |= _listed("Groups of copies", ("Keep", "Because", "Copies"), list(groups), most)
+    return tables | remark_tables(audit, most)

@@ -3,7 +3,7 @@
 from dpatch.results.detections import Detections, DetectorEvaluation, Finding, Inspection
 from dpatch.results.evaluation import Evaluation
 from dpatch.results.explanations import Cluster, Explanation, Review, Witness
-from dpatch.results.findings import Audit, Duplicate, Match, Matches, Suspect
+from dpatch.results.findings import Audit, CopyGroup, Duplicate, Match, Matches, Suspect
 from dpatch.results.positive import positive_class
 from dpatch.results.predictions import Predictions
 from dpatch.results.regions import Region
@@ -12,6 +12,7 @@ from dpatch.results.statistics import wilson_interval
 __all__ = [
     "Audit",
     "Cluster",
+    "CopyGroup",
     "Detections",
     "DetectorEvaluation",
     "Duplicate",

@@ -1,121 +1,29 @@
 """Auditing a collection with its patch index: near-duplicates, and labels that the patches contradict."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from dpatch.ann.index import Request
-from dpatch.ann.lookup import look_up
-from dpatch.data.batches import Batch, Batches, TrainingImages, UsersImages, cut
+from dpatch.data.batches import TrainingImages
 from dpatch.data.folds import Folds
-from dpatch.data.image_shards import as_image, read_images
-from dpatch.data.regions import UsersImage, entries_of, region_of
+from dpatch.data.regions import entries_of, region_of
 from dpatch.data.sources import Source
-from dpatch.describe.base import Descriptor, PatchSet
-from dpatch.errors import InputError, UnreadableImage
-from dpatch.features.alignment import TEMPLATE_AREA, align, template_of
+from dpatch.errors import InputError
+from dpatch.features.alignment import TEMPLATE_AREA
 from dpatch.heads.scoring import score as score_images
-from dpatch.kernels.scores import Queries
-from dpatch.kernels.shortlist import Neighbours
 from dpatch.model.model import Model
 from dpatch.model.searchable import Searchable
-from dpatch.results import Audit, Duplicate, Suspect
+from dpatch.results import Audit, Suspect
+from dpatch.results.thumbnails import Thumbnails, thumbnail_of
 from dpatch.runtime.job import Job
-from dpatch.store.files import Store
-from dpatch.store.segments import Ref
-from dpatch.verbs.matching import Proposal, proposals
+from dpatch.verbs.copy_groups import Copies, Node
+from dpatch.verbs.twins import twins_of
 
-# Of each image: the patches that are looked up, their neighbours, and the images whose pixels are compared.
-_PATCHES, _NEIGHBOURS, _CANDIDATES = 160, 4, 3
+# Of a duplicate. Two shots of one scene, or two things of one make, mostly stay below it.
+_LEAST_SIMILARITY = 0.935
 
-# A candidate needs this many votes for each patch.
-_LEAST_VOTES = 0.06
-
-# Pixels of one task's images.
-_TASK_PIXELS = 2**21
-
-# Duplicates and suspects that come with pictures.
+# Suspects that come with pictures.
 _PICTURED = 12
-
-
-@dataclass(frozen=True)
-class _Proposing:
-    descriptor: Descriptor
-
-    def load(self, batch: Batch) -> tuple[list[Queries], Any]:
-        descriptor = self.descriptor.with_settings(distance="euclidean")
-        # A resized copy has the same points. A trimmed one has them between those of the index.
-        finders = [descriptor] + [descriptor.with_settings(stride=1)] * (descriptor.settings.stride > 1)
-        sets, errors = [], []
-        for image, id, *_ in batch.images():
-            errors.append(str(image) if isinstance(image, UnreadableImage) else "")
-            if isinstance(image, UnreadableImage):
-                sets.append(descriptor.blank())
-                continue
-            rng, found = np.random.default_rng(0), (finder.points(image) for finder in finders)
-            points = np.concatenate([rng.permutation(some)[: _PATCHES // len(finders)] for some in found])
-            sets.append(descriptor.describe(image, id, points))
-        patches = PatchSet.joined(sets)
-        return [patches.queries()], (patches.spans(), patches.boxes, errors)
-
-    def finish(self, found: list[Neighbours], context: Any) -> list[list[Proposal] | str]:
-        """Each image's candidates, or why it is unreadable."""
-        spans, boxes, errors = context
-
-        def candidates(span: slice) -> list[Proposal]:
-            matches = Neighbours(*(part[span] for part in found[0]))
-            proposed = proposals(matches, boxes[span], self.descriptor, _CANDIDATES)
-            return [one for one in proposed if one.votes >= _LEAST_VOTES * len(matches.ids)]
-
-        return [error or candidates(span) for span, error in zip(spans, errors, strict=True)]
-
-
-def _confirm(
-    store: Store, batch: Batch, candidates: Sequence[Sequence[Proposal]], places: list[tuple[Ref, np.ndarray]]
-) -> list[list[tuple[int, float]]]:
-    """For each image of the batch: its candidates' ids and similarities."""
-    pictures = {entry.sample.id: entry.picture for place in places for entry in read_images(store, *place)}
-    results: list[list[tuple[int, float]]] = []
-    for (image, *_), some in zip(batch.images(), candidates, strict=True):
-        results.append([])
-        if some and not isinstance(image, UnreadableImage):
-            template = template_of(image)
-            results[-1] += [
-                (one.image, align(template, as_image(pictures[one.image]), one.place)[0]) for one in some
-            ]
-    return results
-
-
-def _similar(
-    job: Job, index: Searchable, images: Batches, least: float
-) -> tuple[list[tuple[int, int, float]], dict[int, str]]:
-    """Rows of `images`, each with the position of a model's image and their similarity; and the unreadable rows."""
-    stored, asker = index.model.images, _Proposing(index.member.descriptor)
-    spans = cut(len(images), min(_TASK_PIXELS / stored.area, 512), job.runner.threads)
-    pairs, errors, row = [], dict[int, str](), 0
-    for start in range(0, len(spans), wave := 64 * job.runner.threads):
-        batches = [images.batch(*span) for span in spans[start : start + wave]]
-        searches = [(index.index, Request(_NEIGHBOURS))]
-        proposed, tasks = list(look_up(job, "match-patches", searches, asker, batches, len(batches))), []
-        for batch, each in zip(batches, proposed, strict=True):
-            candidates: list[list[Proposal]] = [[] if isinstance(some, str) else some for some in each]
-            ids = np.unique([one.image for some in candidates for one in some])
-            tasks.append(
-                partial(
-                    _confirm, stored.store, batch, candidates, stored.locate(stored.ids.searchsorted(ids))
-                )
-            )
-        for each, confirmed in zip(proposed, job.runner.map("align-pixels", tasks), strict=True):
-            for some, scores in zip(each, confirmed, strict=True):
-                errors |= {row: some} if isinstance(some, str) else {}
-                pairs += [
-                    (row, int(stored.ids.searchsorted(id)), score) for id, score in scores if score >= least
-                ]
-                row += 1
-    return sorted(pairs, key=lambda pair: -pair[2]), errors
 
 
 def _doubts(job: Job, index: Searchable) -> list[tuple[int, int, float, float]]:
@@ -140,7 +48,7 @@ def threshold_for(model: Model, similarity: float | None) -> float:
     """The least similarity of a duplicate. Tiny images are alike by chance, so they must agree more closely."""
     if similarity is not None and not 0 < similarity <= 1:
         raise InputError(f"similarity cannot be {similarity}; give a number above 0, up to 1")
-    return similarity or round(1 - 0.1 * min(model.images.area / TEMPLATE_AREA, 1), 3)
+    return similarity or round(max(1 - 0.1 * model.images.area / TEMPLATE_AREA, _LEAST_SIMILARITY), 3)
 
 
 def audit(
@@ -152,25 +60,22 @@ def audit(
     """`others`, such as a test set, are compared with the model's images, and not with each other."""
     model, stored = index.model, index.model.images
     paths, classes = stored.paths(), model.manifest.classes
-    similar = partial(_similar, job, index, least=threshold - 1e-5)
-    duplicates, unreadable, pictures, pictured = [], [], {}, []
+    least, unreadable = threshold - 1e-5, []
+    copies = Copies(least)
     if others is not None:
         job.runner.reach(others.places())
-        pairs, errors = similar(UsersImages(others, model.preparation))
-        duplicates += [Duplicate(others.paths[row], paths[twin], score, False) for row, twin, score in pairs]
-        unreadable = [(others.paths[row], error) for row, error in errors.items()] + others.failures
-        for row, twin, _ in pairs[:_PICTURED]:
-            pictures[others.paths[row], False] = (
-                UsersImage.of(others, row, model.preparation).region().picture
-            )
-            pictured.append(twin)
-
-    # A pair is often found from both ends.
-    within: dict[tuple[int, int], float] = {}
-    for row, twin, score in similar(TrainingImages(stored, np.arange(len(stored))))[0]:
-        within.setdefault((max(row, twin), min(row, twin)), score)
-    duplicates += [Duplicate(paths[row], paths[twin], score, True) for (row, twin), score in within.items()]
-    pictured += [position for pair in list(within)[:_PICTURED] for position in pair]
+    for source in [None] if others is None else [others, None]:
+        names = paths if source is None else source.paths
+        for row, twins in enumerate(twins_of(job, index, least, source)):
+            if isinstance(twins, str):
+                unreadable.append((names[row], twins))
+                continue
+            for twin in twins:
+                at = int(stored.ids.searchsorted(twin.id))
+                copies.link(Node(source is None, names[row], row), Node(True, paths[at], at), twin)
+    unreadable += [] if others is None else others.failures
+    shared, groups = copies.drop_repeated_files(), copies.groups()
+    pictures = {(node.path, node.held): look.thumbnail for node, look in copies.looks.items()}
 
     suspects = None
     if len(model.classes) > 1 and stored.labels.min() >= 0:
@@ -178,10 +83,16 @@ def audit(
         suspects = [
             Suspect(paths[at], classes[stored.labels[at]], classes[k], *votes) for at, k, *votes in doubts
         ]
-        pictured += [doubt[0] for doubt in doubts[:_PICTURED]]
-    pictures |= {
-        (e.sample.path, True): region_of(e, classes).picture for e in entries_of(stored, stored.ids[pictured])
-    }
+        for entry in entries_of(stored, stored.ids[[doubt[0] for doubt in doubts[:_PICTURED]]]):
+            pictures[entry.sample.path, True] = thumbnail_of(region_of(entry, classes).picture)
     return Audit(
-        len(stored), len(others or ()), threshold, duplicates, suspects, unreadable, pictures, model.classes
+        len(stored),
+        len(others or ()),
+        threshold,
+        groups,
+        suspects,
+        unreadable,
+        Thumbnails(pictures),
+        model.classes,
+        shared,
     )

@@ -41,7 +41,7 @@ class Indexing:
         options = recipe_options(source, options)
         seen = survey(source, options.get("frames", "refuse"))
         size = options.get("size", min(seen.shorter_side, 2 * SEARCH_SIDE))
-        recipe = search_recipe(options.get("height") or size or seen.shorter_side)
+        recipe = search_recipe(options.get("height") or size or seen.shorter_side, "size" in options)
         if "network" in options:
             recipe |= TOKENS | {"size": NETWORK_SIDE, "network_size": 0, "stride": 1}
         settings = Settings.of({"size": size, "colour": seen.colour} | recipe | options)

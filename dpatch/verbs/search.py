@@ -6,71 +6,75 @@ import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpatch.ann.index import Request
-from dpatch.ann.lookup import look_up
 from dpatch.data.image_shards import as_image, read_images
 from dpatch.data.regions import UsersImage, entries_of, region_of
 from dpatch.data.sources import Source
-from dpatch.describe.base import Descriptor
 from dpatch.errors import InputError
-from dpatch.features.alignment import align, template_of
+from dpatch.features.alignment import align, separate, template_of
 from dpatch.features.boxes import in_pixels
-from dpatch.features.planes import resized, scaled_shape, working_shape
+from dpatch.features.planes import resized, scaled_shape, turned, working_shape
 from dpatch.images import known_pixels
-from dpatch.kernels.scores import Queries
-from dpatch.kernels.shortlist import Neighbours
 from dpatch.model.model import Model
+from dpatch.model.presets import SEARCH_SIDE
 from dpatch.model.searchable import Searchable
 from dpatch.results import Match, Matches
 from dpatch.runtime.job import Job
 from dpatch.store.files import Store
 from dpatch.store.segments import Ref
-from dpatch.verbs.matching import Proposal, proposals
+from dpatch.verbs.candidates import Candidate, candidates
 
 # Sizes of the query per doubling, and its largest area as a multiple of an indexed image's.
 _STEPS, _LARGEST = 5, 2.0
 
-# Of each patch.
-_NEIGHBOURS = 8
+# A match beyond the best upright one of each image comes first, or takes that one's place, only if it lacks
+# no more than this share of what that one lacks in similarity.
+_CLEARLY_BETTER = 0.7
 
-# Places whose pixels are compared, beyond two for each result.
-_SPARE_PLACES = 40
+# Such a match is given up if a first rough fit has less similarity than this.
+_HOPELESS = 0.4
+
+# The share of a region that may lie in another.
+_MOST_OVERLAP = 0.05
+
+# A query needs this share of a patch. Advice is for so many patches across it, and for sizes up to the last.
+_LEAST_SHARE, _ADVISED_PATCHES, _LARGEST_ADVISED = 0.9, 2, 1024
 
 
-@dataclass(frozen=True)
-class _Proposing:
-    """Asks with the query at one size after the other."""
-
-    descriptor: Descriptor
-    count: int
-
-    def load(self, image: np.ndarray) -> tuple[list[Queries], Any]:
-        patches = self.descriptor.searching().descriptor.with_settings(distance="euclidean").describe(image)
-        return [patches.queries()], patches.boxes
-
-    def finish(self, found: list[Neighbours], boxes: np.ndarray) -> list[Proposal]:
-        # More patches also give more votes by chance.
-        chance = math.sqrt(len(boxes) + 50)
-        proposed = proposals(found[0], boxes, self.descriptor, self.count)
-        return [proposal._replace(votes=proposal.votes / chance) for proposal in proposed]
+class _Judged(NamedTuple):
+    image: int
+    turn: int
+    box: np.ndarray  # relative
+    similarity: float
+    shortfall: float  # what ranks it: its lack of similarity, and more if it must be clearly better
 
 
 def _judge(
-    store: Store, pixels: Ref, rows: np.ndarray, places: dict[int, list[np.ndarray]], template: np.ndarray
-) -> list[tuple[float, int, np.ndarray]]:
-    """For each image: its best similarity, its id, and the relative box."""
+    store: Store, pixels: Ref, rows: np.ndarray, places: dict[int, list[Candidate]], template: np.ndarray
+) -> list[_Judged]:
     judged = []
     for entry in read_images(store, pixels, rows):
         image = as_image(entry.picture)
-        similarity, place = max(
-            (align(template, image, start) for start in places[entry.sample.id]), key=lambda found: found[0]
-        )
-        judged.append((similarity, entry.sample.id, place / in_pixels(np.ones(4), image.shape)))
+        for (id, turn, start, _), plain in places[entry.sample.id]:
+            similarity, place, _ = align(
+                turned(template, turn), image, start, hopeless=-1 if plain else _HOPELESS
+            )
+            shortfall = 1 - similarity if plain else (1.01 - similarity) / _CLEARLY_BETTER
+            judged.append(
+                _Judged(id, turn, place / in_pixels(np.ones(4), image.shape), similarity, shortfall)
+            )
     return judged
+
+
+def _best(judged: list[_Judged], k: int) -> list[_Judged]:
+    """Regions that do not overlap. After the first, they are in order of similarity."""
+    judged = sorted(judged, key=lambda one: one.shortfall)
+    images, boxes = np.array([one.image for one in judged]), np.array([one.box for one in judged])
+    apart = [judged[row] for row in separate(images, boxes, len(judged), _MOST_OVERLAP)]
+    return (apart[:1] + sorted(apart[1:], key=lambda one: -one.similarity))[:k]
 
 
 def _checked_box(box: Any, size: tuple[int, int]) -> tuple[int, int, int, int]:
@@ -125,40 +129,45 @@ def queries_of(source: Source, model: Model, box: Any = None, k: int = 10) -> It
     return itertools.chain([next(queries)], queries)
 
 
-def search(job: Job, index: Searchable, query: Query) -> Matches:
-    """Up to k images, each with the place that is most like the query."""
-    model, member, settings = index.model, index.member, index.member.descriptor.settings
-    whole, box, images = query.image, query.box, model.images
-    part, k = whole.cut(*box), min(query.k, len(images))
+def _require_detail(query: Query, usual: float, least_side: int) -> None:
+    """`usual` is the number of the index's finest pixels to one of the query's image."""
+    side, shorter = min(query.box[2:]), min(query.image.size)
+    if side == shorter or side * usual >= _LEAST_SHARE * least_side:
+        return
+    wanted = _ADVISED_PATCHES * least_side / side
+    size, tile = math.ceil(wanted * shorter), max(int(SEARCH_SIDE / wanted), 1)
+    setting = f"--size {size}" if size <= _LARGEST_ADVISED else f"--tile {tile}"
+    raise InputError(
+        f"the box is too small for this index: its shorter side is {side} pixels, and a patch covers "
+        f"{round(least_side / usual)} of this image; give a larger box, or index the images with {setting}"
+    )
 
-    _, shrink, least_side = member.descriptor.searching()
+
+def search(job: Job, index: Searchable, query: Query) -> Matches:
+    """The k regions that are most like the query, however they are mirrored or turned by quarters."""
+    model, descriptor = index.model, index.member.descriptor
+    whole, box, images = query.image, query.box, model.images
+    part = whole.cut(*box)
+
+    _, shrink, least_side = descriptor.searching()
     usual = shrink * working_shape(*whole.size, model.settings)[0] / whole.size[0]
+    _require_detail(query, usual, least_side)
     area = shrink**2 * max(shard["area"] / shard["count"] for shard in images.shards)
     shapes = _shapes(part.size, usual, area, least_side)
-    pixels = part.scaled(scaled_shape(*part.size, min(3 * shapes[-1][0] / part.size[0], 1)), settings.colour)
+    largest = scaled_shape(*part.size, min(3 * shapes[-1][0] / part.size[0], 1))
+    pixels = part.scaled(largest, descriptor.settings.colour)
 
-    count = 2 * k + _SPARE_PLACES
-    searches = [(index.index, Request(min(max(_NEIGHBOURS, k // 4), 64)))]
-    sizes = (resized(pixels, shape) for shape in shapes)
-    proposed = look_up(
-        job, "match-patches", searches, _Proposing(member.descriptor, count), sizes, len(shapes)
-    )
-    places: dict[int, list[np.ndarray]] = {}
-    for rank, proposal in enumerate(
-        sorted((one for some in proposed for one in some), key=lambda p: -p.votes)
-    ):
-        if rank >= count and len(places) >= 2 * k:
-            break
-        places.setdefault(proposal.image, []).append(proposal.place)
-
+    places = candidates(job, index, [resized(pixels, shape) for shape in shapes], query.k)
     located = images.locate(np.searchsorted(images.ids, sorted(places)))
     tasks = [partial(_judge, model.store, *place, places) for place in located]
     judged = [one for some in job.runner.map("align-pixels", tasks, template_of(pixels)) for one in some]
-    best = sorted(judged, key=lambda one: -one[0])[:k]
-    boxes = {image: place for _, image, place in best}
-    regions = {
-        e.sample.id: region_of(e, model.manifest.classes, boxes[e.sample.id])
-        for e in entries_of(images, boxes)
-    }
-    found = [Match(regions[image], max(score, 0), regions[image].box[2] / box[2]) for score, image, _ in best]
-    return Matches(replace(whole.region(), box=box), found)
+    best = _best(judged, query.k)
+    entries = {entry.sample.id: entry for entry in entries_of(images, (one.image for one in best))}
+
+    def match(one: _Judged) -> Match:
+        region = region_of(entries[one.image], model.manifest.classes, one.box)
+        quarters, mirrored = divmod(one.turn, 2)
+        scale = region.box[2 + quarters % 2] / box[2]
+        return Match(region, max(one.similarity, 0), scale, bool(mirrored), 90 * quarters)
+
+    return Matches(replace(whole.region(), box=box), [match(one) for one in best])

@@ -1,3 +1,4 @@
+import html
 import io
 import re
 from dataclasses import replace
@@ -13,6 +14,7 @@ from dpatch.report.figures import as_file
 from dpatch.report.pages import report_page
 from dpatch.results import (
     Audit,
+    CopyGroup,
     Duplicate,
     Evaluation,
     Explanation,
@@ -24,6 +26,7 @@ from dpatch.results import (
     Suspect,
     Witness,
 )
+from dpatch.results.thumbnails import Thumbnails, thumbnail_of
 
 PATH, CLASSES = "ward/patient-4711.png", [f"${letter}^$" for letter in "abcdefghij"]
 REGION = Region(PATH, CLASSES[0], (16, 16), (0, 0, 16, 16), np.zeros((8, 8, 1), np.uint8))
@@ -32,7 +35,7 @@ AUDIT = Audit(
     2,
     0,
     0.9,
-    [Duplicate(PATH, PATH, 1, True)],
+    [CopyGroup(PATH, "it comes first by path", [Duplicate(PATH, PATH, 1, True)])],
     [Suspect(PATH, CLASSES[2], CLASSES[1], 0.6, 0.1)],
     [],
     {(PATH, True): REGION.picture},
@@ -117,6 +120,27 @@ def test_many_results_in_one_file():
         assert stacked == pytest.approx(np.vstack([alone + (0, one.bbox.height), alone]))
     with pytest.raises(dpatch.InputError, match="at most 10 results, not 11"):
         as_file([MATCHES] * 11, "png")
+
+
+def test_every_copy_is_pictured_in_pages():
+    def group(number, copies):
+        keep, paths = f"<b>{number}", [f"<script>{number}-{copy}" for copy in range(copies)]
+        return CopyGroup(keep, "it is not a crop", [Duplicate(path, keep, 1, True) for path in paths])
+
+    groups = [group(0, 124), group(1, 1), group(2, 2)]
+    paths = [path for one in groups for path in one.members]
+    pictures = Thumbnails({(path, True): thumbnail_of(REGION.picture) for path in paths})
+    audit = replace(AUDIT, groups=groups, suspects=None, pictures=pictures)
+    page = as_file(audit, "html").decode()
+    assert page.count("<img") == len(paths) and all(f">{html.escape(path)}<" in page for path in paths)
+    assert "<script" not in page and re.findall(r'id="(page-\d+)"', page) == ["page-1", "page-2"]
+    assert len(re.findall(rb"/Type /Page\b", as_file(audit, "pdf"))) == 4
+    assert "Groups of copies: 3, page 1 of 4" in colours(audit)
+
+
+@pytest.mark.parametrize("format", ["html", "pdf", "png"])
+def test_an_audit_that_found_nothing_is_drawn(format):
+    assert as_file(replace(AUDIT, groups=[], suspects=[], pictures={}), format)
 
 
 def test_the_report_of_a_cross_validation():

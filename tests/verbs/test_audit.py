@@ -1,7 +1,9 @@
 import json
+import os
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 import dpatch
 from tests.scenes import scene, write_scenes
@@ -20,7 +22,7 @@ def test_copies_are_found_within_a_collection_and_across(tmp_path):
 
     found = json.loads(cli("audit", model, test, "--json", "-o", tmp_path / "audit.html").out)
     assert {(pair["path"], pair["original"], pair["held"]) for pair in found["duplicates"]} == {
-        (str(train / "odd/z-larger.jpg"), str(paths[2]), True),
+        (str(paths[2]), str(train / "odd/z-larger.jpg"), True),
         (str(test / "smaller.jpg"), str(paths[5]), False),
         (str(test / "trimmed.png"), str(paths[6]), False),
     }
@@ -29,6 +31,77 @@ def test_copies_are_found_within_a_collection_and_across(tmp_path):
     assert "13 images: 1\n" in cli("audit", model).out
     assert "13 images: 0\n" in cli("audit", model, "--similarity", 1).out
     assert "up to 1" in cli("audit", model, "--similarity", 2).err
+
+
+CHANGES = {
+    "smaller": (lambda image: image.resize((72, 54)), "it has the most pixels"),
+    "crop-90": (lambda image: image.crop((2, 9, 110, 90)), "it is not a crop"),
+    "crop-70": (lambda image: image.crop((30, 4, 114, 67)), "it is not a crop"),
+    "crop-50": (lambda image: image.crop((7, 40, 67, 85)).resize((240, 180)), "it is not a crop"),
+    "mirrored-crop": (lambda image: ImageOps.mirror(image.crop((9, 9, 93, 72))), "it is not a crop"),
+    "mirrored": (ImageOps.mirror, "its file is the largest"),
+    "turned": (lambda image: image.rotate(90, expand=True), "its file is the largest"),
+    "tilted": (lambda image: image.rotate(3, Image.Resampling.BILINEAR), "it is not a crop"),
+    "tilted-whole": (
+        lambda image: image.rotate(-3, Image.Resampling.BILINEAR, True),
+        "it has no added border",
+    ),
+    "border": (lambda image: ImageOps.expand(image, 12, 255), "it has no added border"),
+}
+
+
+def groups_of(images, tmp_path):
+    """Each group's members by their rows, the one to keep first."""
+    audit = dpatch.index_images([np.asarray(image) for image in images], tmp_path / "model.zarr").audit()
+    return sorted([int(path.split()[1]) for path in group.members] for group in audit.groups)
+
+
+def test_each_kind_of_copy_is_found_and_its_source_is_kept(tmp_path):
+    paths, expected = write_scenes(tmp_path / "images"), []
+    for seed, (name, (change, reason)) in enumerate(CHANGES.items()):
+        change(scene(seed)).save(copy := paths[seed].with_name(f"0-{name}.jpg"))
+        expected.append(
+            {"members": [str(paths[seed]), str(copy)], "keep": str(paths[seed]), "reason": reason}
+        )
+    found = dpatch.index_images(tmp_path / "images", tmp_path / "model.zarr").audit().summary()
+    assert sorted(found["groups"], key=str) == sorted(expected, key=str)
+    assert sorted([pair["original"], pair["path"]] for pair in found["duplicates"]) == sorted(
+        group["members"] for group in expected
+    )
+
+
+def test_crops_join_their_source_but_not_each_other(tmp_path):
+    left, right, middle = (0, 0, 84, 63), (36, 27, 120, 90), (36, 27, 84, 63)
+    images = [scene(0).crop(left), scene(0).crop(right), scene(0)]
+    images += [scene(1).crop(box) for box in (left, right, middle)]
+    assert groups_of(images, tmp_path) in ([[2, 0, 1], [3, 5]], [[2, 0, 1], [4, 5]])
+
+
+def test_a_slow_change_is_not_one_group(tmp_path):
+    first, last = (np.asarray(scene(seed), float) - 128 for seed in (0, 1))
+    angles = np.linspace(0, np.pi / 2, 12)
+    frames = [np.clip(128 + np.cos(a) * first + np.sin(a) * last, 0, 255).astype(np.uint8) for a in angles]
+    groups = groups_of(frames, tmp_path)
+    assert len(groups) > 1 and not any({0, 11} <= set(group) for group in groups)
+
+
+def test_many_copies_are_one_group(tmp_path):
+    rng = np.random.default_rng(0)
+    noisy = [np.clip(scene(0) + rng.normal(0, 2, (90, 120)), 0, 255).astype(np.uint8) for _ in range(15)]
+    (group,) = groups_of([scene(0)] * 15 + noisy + [scene(0).crop((5, 5, 89, 68)), scene(1)], tmp_path)
+    assert sorted(group) == list(range(31))
+
+
+def test_the_models_image_is_kept_and_its_own_file_is_no_copy(tmp_path):
+    paths = write_scenes(tmp_path / "train", 3)
+    scene(9).crop((20, 10, 80, 55)).save(crop := tmp_path / "train/odd/crop.png")
+    scene(9).save(whole := tmp_path / "whole.png")
+    model = dpatch.index_images(tmp_path / "train", tmp_path / "model.zarr")
+    audit = model.audit([whole, again := paths[0].parent / ".." / "even" / paths[0].name])
+    assert [(group.members, group.reason) for group in audit.groups] == [
+        ([str(crop), str(whole)], "it is in the model")
+    ]
+    assert [os.path.realpath(path) for path in audit.shared] == [os.path.realpath(again)]
 
 
 def test_a_collection_without_labels_has_no_suspects(tmp_path):

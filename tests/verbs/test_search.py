@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import dpatch
 from dpatch.store import lock
@@ -61,7 +61,7 @@ def test_a_box_is_in_pixels_of_the_upright_image(indexed, tmp_path):
     done = cli(
         "search", indexed, tmp_path / "lying.jpg", "--box", "50,30,60,45", "-o", tmp_path / "sheet.png"
     )
-    assert done.out.splitlines()[2].split()[::2] == [str(indexed.parent / "images/7.png"), "50,30,60,45"]
+    assert done.out.splitlines()[2].split()[:3:2] == [str(indexed.parent / "images/7.png"), "50,30,60,45"]
     assert Image.open(tmp_path / "sheet.png").width == 1200
 
 
@@ -138,7 +138,46 @@ def test_bad_queries_are_refused_before_any_work(paths, linear, tmp_path):
     assert "without its images" in cli("search", tmp_path / "lean.zarr", paths[0]).err
 
 
-@pytest.mark.parametrize("box", [(0, 0, 2, 2), (0, 40, 120, 2), (60, 0, 3, 90)])
+@pytest.mark.parametrize("turn", range(8))
+def test_a_region_is_found_however_it_is_turned(indexed, turn):
+    quarters, mirrored = divmod(turn, 2)
+    query = np.rot90(np.asarray(crop(5, 1.3)), -quarters)
+    found = dpatch.load(indexed).search(query[:, ::-1] if mirrored else query, k=1).summary()[0]
+    assert found["path"].endswith("/5.png") and found["scale"] == pytest.approx(1 / 1.3, rel=0.03)
+    assert (found["mirrored"], found["turned"]) == (mirrored, 90 * quarters)
+    np.testing.assert_allclose([found[name] for name in ("x", "y", "width", "height")], BOX, atol=1)
+
+
+def test_one_image_gives_each_place_of_the_thing(tmp_path):
+    thing, wall = scene(20).crop((0, 0, 26, 22)), scene(0)
+    places = {(3, 4): thing, (40, 8): thing, (82, 13): thing, (11, 55): ImageOps.mirror(thing)}
+    for corner, shown in (places | {(70, 50): thing.rotate(90, expand=True)}).items():
+        wall.paste(shown, corner)
+    model = dpatch.index_images([np.asarray(wall), np.asarray(scene(1))], tmp_path / "model.zarr")
+    found = model.search(np.asarray(thing), k=6)
+    assert {(match.path, *match.region.pixels[:2], match.pose) for match in found[:5]} == {
+        *(("image 0", *corner, "") for corner in list(places)[:3]),
+        ("image 0", 11, 55, "mirrored"),
+        ("image 0", 70, 50, "turned 90°"),
+    }
+    assert found[0].pose == "" and found[5].similarity < 0.8
+
+
+def test_a_box_that_is_too_small_is_found_at_the_advised_size(tmp_path):
+    rows = [np.hstack([scene(3 * row + column) for column in range(3)]) for row in range(6)]
+    images, box = [np.vstack(rows[:3]), np.vstack(rows[3:])], (200, 100, 24, 24)
+    with pytest.raises(dpatch.InputError, match="a patch covers 31 .* --size 248$"):
+        dpatch.index_images(images, tmp_path / "coarse.zarr").search(images[1], box)
+    (match,) = dpatch.index_images(images, tmp_path / "fine.zarr", size=248).search(images[1], box, k=1)
+    assert match.path == "image 1" and match.region.pixels == box
+
+
+def test_a_speck_of_a_large_image_needs_tiles(indexed):
+    with pytest.raises(dpatch.InputError, match="--tile 130$"):
+        dpatch.load(indexed).search(scene(0).resize((2400, 1800)), (50, 50, 30, 40))
+
+
+@pytest.mark.parametrize("box", [(0, 0, 2, 2), (0, 40, 120, 42), (60, 0, 63, 90)])
 def test_a_sliver_is_answered(indexed, box):
-    found = dpatch.load(indexed).search(scene(0), box, k=2)
+    found = dpatch.load(indexed).search(scene(0).crop(box), k=2)
     assert len(found) == 2 and all(0 <= match.similarity <= 1 for match in found)
