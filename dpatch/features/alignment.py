@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from dpatch.features.planes import resized, scaled_shape
+from dpatch.features.planes import grey_of, resized, scaled_shape
 
 # Queries are compared at no more than this many pixels.
 TEMPLATE_AREA = 1600
@@ -27,7 +27,12 @@ class Fit(NamedTuple):
     angle: float = 0.0  # of the template about the place's centre, anticlockwise, in radians
 
 
-def overlaps(places: np.ndarray, place: np.ndarray) -> np.ndarray:
+def is_near(place: np.ndarray, other: np.ndarray) -> bool:
+    """Whether `align` would take both to the same place."""
+    return bool(np.abs(place - other).max() < 0.1 * place[2:].min())
+
+
+def _overlaps(places: np.ndarray, place: np.ndarray) -> np.ndarray:
     """(n,): what each of `places` (n, 4) has in common with `place`, as a share of the smaller of the two."""
     ends = np.minimum(places[:, :2] + places[:, 2:], place[:2] + place[2:])
     common = np.maximum(ends - np.maximum(places[:, :2], place[:2]), 0).prod(axis=1)
@@ -35,11 +40,11 @@ def overlaps(places: np.ndarray, place: np.ndarray) -> np.ndarray:
 
 
 def separate(images: np.ndarray, places: np.ndarray, count: int, most: float) -> list[int]:
-    """The rows of up to `count` places, none of which `overlaps` an earlier one in its image by over `most`."""
+    """The rows of up to `count` places, none of which overlaps an earlier one in its image by over `most`."""
     rows, chosen = np.arange(len(places)), list[int]()
     while len(rows) and len(chosen) < count:
         first, rows = int(rows[0]), rows[1:]
-        rows = rows[(images[rows] != images[first]) | (overlaps(places[rows], places[first]) <= most)]
+        rows = rows[(images[rows] != images[first]) | (_overlaps(places[rows], places[first]) <= most)]
         chosen.append(first)
     return chosen
 
@@ -123,7 +128,7 @@ def align(
     """
     height, width = template.shape
     shape = scaled_shape(image.shape[0], image.shape[1], min(width / place[2], 1))
-    grey = resized(image.mean(axis=2, keepdims=True), shape)[:, :, 0]
+    grey = resized(grey_of(image)[:, :, None], shape)[:, :, 0]
     zoom = np.array(shape) / image.shape[:2]
     grid = np.mgrid[:height, :width] - np.array([height - 1, width - 1])[:, None, None] / 2
     centre, step = (place[:2] + place[2:] / 2)[::-1], place[:1:-1] / (height, width)

@@ -41,18 +41,21 @@ def _inverse(fit: Fit, inner: tuple[int, ...], outer: tuple[int, ...]) -> Fit:
 
 
 def _beyond(image: np.ndarray, twin: Fit) -> Beyond:
-    """A border is of one shade, and ends where the twin begins. A plain background goes on within the twin."""
+    """A border is of one shade. Unlike a plain background, it ends at the twin, or is as wide on all sides."""
     grey, (x, y, width, height) = grey_of(image), twin.place
     offsets = np.indices(grey.shape) + 0.5 - np.array([y + height / 2, x + width / 2])[:, None, None]
     down, across = np.abs(np.tensordot(rotation(-twin.angle), offsets, 1))
     # How far each pixel lies outside the twin, in hundredths of a side, though in no less than pixels.
-    depth = np.maximum(down - height / 2, across - width / 2) / max(min(grey.shape) / 100, 1)
+    unit = max(min(grey.shape) / 100, 1)
+    depth = np.maximum(down - height / 2, across - width / 2) / unit
     outside, within = grey[depth > 1], grey[(depth < -1) & (depth > -3)]
     if len(outside) < 0.002 * grey.size:
         return Beyond()
     shade = np.median(outside)
     flat = np.mean(np.abs(outside - shade) < _SAME_SHADE) > 0.9
-    if flat and len(within) and np.mean(np.abs(within - shade) > _SAME_SHADE) > 0.4:
+    ends = len(within) and np.mean(np.abs(within - shade) > _SAME_SHADE) > 0.4
+    even = np.ptp([x, y, grey.shape[1] - x - width, grey.shape[0] - y - height]) < unit
+    if flat and (ends or even):
         return Beyond(border=True)
     return Beyond(float(np.mean(depth > 0)))
 

@@ -14,7 +14,7 @@ import numpy as np
 from dpatch.ann.index import Request
 from dpatch.ann.lookup import look_up
 from dpatch.describe.base import Descriptor, PatchSet
-from dpatch.features.alignment import overlaps
+from dpatch.features.alignment import is_near
 from dpatch.features.planes import turned
 from dpatch.kernels.scores import Queries
 from dpatch.kernels.shortlist import Neighbours
@@ -91,7 +91,7 @@ def _add_new(places: dict[int, list[Candidate]], proposed: Sequence[Proposal], c
     """The best `count` that are not nearly the same as one that is there."""
     for one in sorted(proposed, key=lambda one: -one.votes):
         known = [other.place for other, _ in places.get(one.image, ()) if other.turn == one.turn]
-        if count and not (known and overlaps(np.array(known), one.place).max() > 0.8):
+        if count and not any(is_near(place, one.place) for place in known):
             places.setdefault(one.image, []).append(Candidate(one, False))
             count -= 1
 

@@ -14,9 +14,10 @@ from dpatch.data.image_shards import as_image, read_images
 from dpatch.data.regions import UsersImage, entries_of, region_of
 from dpatch.data.sources import Source
 from dpatch.errors import InputError
-from dpatch.features.alignment import align, separate, template_of
+from dpatch.features.alignment import Fit, align, is_near, separate, template_of
 from dpatch.features.boxes import in_pixels
-from dpatch.features.planes import resized, scaled_shape, turned, working_shape
+from dpatch.features.planes import grey_of, resized, scaled_shape, turned, working_shape
+from dpatch.features.repeats import repeats
 from dpatch.images import known_pixels
 from dpatch.model.model import Model
 from dpatch.model.presets import SEARCH_SIDE
@@ -37,6 +38,9 @@ _CLEARLY_BETTER = 0.7
 # Such a match is given up if a first rough fit has less similarity than this.
 _HOPELESS = 0.4
 
+# From this similarity on, the rest of a match's image is scanned for more of the same.
+_WORTH_REPEATING = 0.8
+
 # The share of a region that may lie in another.
 _MOST_OVERLAP = 0.05
 
@@ -52,16 +56,35 @@ class _Judged(NamedTuple):
     shortfall: float  # what ranks it: its lack of similarity, and more if it must be clearly better
 
 
+def _fits(
+    template: np.ndarray, image: np.ndarray, places: list[Candidate], k: int
+) -> Iterator[tuple[int, Fit, bool]]:
+    """In one grey image: each fit with its turn, and whether it is of a `plain` candidate."""
+    good: dict[int, list[Fit]] = {}
+    for (_, turn, start, _), plain in places:
+        fit = align(turned(template, turn), image, start, hopeless=-1 if plain else _HOPELESS)
+        yield turn, fit, plain
+        if fit.similarity >= _WORTH_REPEATING and 2 * fit.place[2:].prod() <= image.size:
+            good.setdefault(turn, []).append(fit)
+    for turn, fits in good.items():
+        best = max(fits, key=lambda fit: fit.similarity)
+        for start in repeats(turned(template, turn), image, best.place, k):
+            if not any(is_near(fit.place, start) for fit in fits):
+                yield turn, align(turned(template, turn), image, start), False
+
+
 def _judge(
-    store: Store, pixels: Ref, rows: np.ndarray, places: dict[int, list[Candidate]], template: np.ndarray
+    store: Store,
+    pixels: Ref,
+    rows: np.ndarray,
+    places: dict[int, list[Candidate]],
+    k: int,
+    template: np.ndarray,
 ) -> list[_Judged]:
     judged = []
     for entry in read_images(store, pixels, rows):
-        image = as_image(entry.picture)
-        for (id, turn, start, _), plain in places[entry.sample.id]:
-            similarity, place, _ = align(
-                turned(template, turn), image, start, hopeless=-1 if plain else _HOPELESS
-            )
+        id, image = entry.sample.id, grey_of(as_image(entry.picture))[:, :, None]
+        for turn, (similarity, place, _), plain in _fits(template, image, places[id], k):
             shortfall = 1 - similarity if plain else (1.01 - similarity) / _CLEARLY_BETTER
             judged.append(
                 _Judged(id, turn, place / in_pixels(np.ones(4), image.shape), similarity, shortfall)
@@ -159,7 +182,7 @@ def search(job: Job, index: Searchable, query: Query) -> Matches:
 
     places = candidates(job, index, [resized(pixels, shape) for shape in shapes], query.k)
     located = images.locate(np.searchsorted(images.ids, sorted(places)))
-    tasks = [partial(_judge, model.store, *place, places) for place in located]
+    tasks = [partial(_judge, model.store, *place, places, query.k) for place in located]
     judged = [one for some in job.runner.map("align-pixels", tasks, template_of(pixels)) for one in some]
     best = _best(judged, query.k)
     entries = {entry.sample.id: entry for entry in entries_of(images, (one.image for one in best))}

@@ -150,16 +150,16 @@ def test_a_region_is_found_however_it_is_turned(indexed, turn):
 
 def test_one_image_gives_each_place_of_the_thing(tmp_path):
     thing, wall = scene(20).crop((0, 0, 26, 22)), scene(0)
-    places = {(3, 4): thing, (40, 8): thing, (82, 13): thing, (11, 55): ImageOps.mirror(thing)}
-    for corner, shown in (places | {(70, 50): thing.rotate(90, expand=True)}).items():
-        wall.paste(shown, corner)
+    # The first two have equal patches, of which the index keeps one.
+    places = [(3, 4, ""), (42, 7, ""), (82, 14, ""), (11, 55, "mirrored"), (70, 50, "turned 90°")]
+    poses = {"": thing, "mirrored": ImageOps.mirror(thing), "turned 90°": thing.rotate(90, expand=True)}
+    for x, y, pose in places:
+        wall.paste(poses[pose], (x, y))
     model = dpatch.index_images([np.asarray(wall), np.asarray(scene(1))], tmp_path / "model.zarr")
     found = model.search(np.asarray(thing), k=6)
-    assert {(match.path, *match.region.pixels[:2], match.pose) for match in found[:5]} == {
-        *(("image 0", *corner, "") for corner in list(places)[:3]),
-        ("image 0", 11, 55, "mirrored"),
-        ("image 0", 70, 50, "turned 90°"),
-    }
+    for x, y, pose in places:
+        (match,) = (one for one in found[:5] if np.allclose(one.region.box[:2], (x, y), atol=1.5))
+        assert (match.path, match.pose) == ("image 0", pose)
     assert found[0].pose == "" and found[5].similarity < 0.8
 
 
