@@ -1,7 +1,8 @@
 """Runs the `sh`, `bash` and `python` blocks of each page, in order, in a folder of that page's own.
 
 The folder holds 16×16 digits, as `images/train/3/000.png` to `019.png` and `images/test/3/000.png` to
-`004.png` for each digit. A page's Python blocks share their names. On the line above a block:
+`004.png` for each digit; and washers in MVTec's layout, as `parts/`.
+A page's Python blocks share their names. On the line above a block:
 
     <!-- not run: needs a cluster -->     skips it, for the reason given
     <!-- file: recipe.toml -->            writes it, in any language, to that file for the blocks below
@@ -17,6 +18,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+
+from tests.parts import write_parts
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(
@@ -46,6 +49,7 @@ def workplace(digits, tmp_path, monkeypatch):
             (folder := tmp_path / "images" / part / str(digit)).mkdir(parents=True)
             for number, row in enumerate(np.flatnonzero(labels == digit)[:count]):
                 Image.fromarray(images[row]).resize((16, 16)).save(folder / f"{number:03d}.png")
+    write_parts(tmp_path / "parts", train=20, test=2)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
