@@ -57,6 +57,7 @@ class Pyramid:
     mpp: float | None = None
     range: Range | None = None
     index_bytes: int = 0  # about what it keeps in memory
+    metadata_files: tuple[str, ...] = ()  # of an image that is a folder
 
 
 def level_scale(full: tuple[int, int], size: tuple[int, int]) -> tuple[float, float]:

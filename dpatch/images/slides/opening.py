@@ -10,8 +10,9 @@ from dpatch.images.signatures import suffix_of
 from dpatch.images.slides import scanners
 from dpatch.images.slides.cache import PYRAMIDS
 from dpatch.images.slides.levels import Pyramid
+from dpatch.images.slides.ome_zarr import open_ome_zarr, stamp_of
 from dpatch.images.slides.slide import Slide
-from dpatch.images.slides.storage import status
+from dpatch.images.slides.storage import Folder, status
 
 _TIFF_SUFFIXES = ("tif", "tiff", "svs", "qptiff", "btf", "tf2", "tf8", "ptif", "ptiff")
 
@@ -21,19 +22,20 @@ class _FileSlide(Slide):
     frames: str
 
     def _opened(self) -> tuple[Pyramid, Hashable]:
-        pyramid, stamp = _open(self.path, self.frames)
+        key = self.path, self.stamp, self.frames
+        pyramid = PYRAMIDS.get(key)
+        if pyramid and pyramid.metadata_files:
+            stamp = stamp_of(pyramid.metadata_files)
+        else:
+            pyramid, stamp = _open(self.path, self.frames)
         if pyramid is None or stamp != self.stamp:
             raise ReadFailure(f"cannot read {self.path}: it has changed since it was opened; run again")
-        return pyramid, (self.path, stamp, self.frames)
+        return pyramid, None if pyramid.metadata_files else key  # chunks can change without their metadata
 
 
 def may_be_slide(path: str) -> bool:
     """By the name alone."""
     return not split_member(path) and _suffix(path) in (*_TIFF_SUFFIXES, *scanners.SUFFIXES, "zarr")
-
-
-def is_ome_zarr(path: str) -> bool:
-    return False
 
 
 def open_slide(path: str, frames: str = "refuse") -> Slide | None:
@@ -64,11 +66,27 @@ def _open(path: str, frames: str) -> tuple[Pyramid | None, str]:
     """The image as it is now, and its stamp."""
     from dpatch.images.slides.tiff import open_tiff
 
-    size, stamp = status(path)
+    if _suffix(path) == "zarr" and (opened := _open_folder(path, frames))[0]:
+        return opened
+    try:
+        size, stamp = status(path)
+    except Folder:
+        return _open_folder(path, frames)
     if (pyramid := PYRAMIDS.get((path, stamp, frames))) is None:
-        pyramid = (
-            scanners.open_scan(path) if _suffix(path) in scanners.SUFFIXES else open_tiff(path, size, frames)
-        )
-        if pyramid is not None:
-            PYRAMIDS.put((path, stamp, frames), pyramid, min(pyramid.index_bytes, PYRAMIDS.limit // 2))
+        is_other = _suffix(path) in scanners.SUFFIXES
+        pyramid = scanners.open_scan(path) if is_other else open_tiff(path, size, frames)
+        _remember((path, stamp, frames), pyramid)
     return pyramid, stamp
+
+
+def _open_folder(path: str, frames: str) -> tuple[Pyramid | None, str]:
+    if (pyramid := open_ome_zarr(path, frames)) is None:
+        return None, ""
+    stamp = stamp_of(pyramid.metadata_files)
+    _remember((path, stamp, frames), pyramid)
+    return pyramid, stamp
+
+
+def _remember(key: Hashable, pyramid: Pyramid | None) -> None:
+    if pyramid is not None:
+        PYRAMIDS.put(key, pyramid, min(pyramid.index_bytes, PYRAMIDS.limit // 2))

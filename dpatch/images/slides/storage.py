@@ -19,8 +19,12 @@ _HEADER_BLOCK_BYTES = 2**16
 Span = tuple[int, int]  # start and length
 
 
-def status(path: str) -> tuple[int, str]:
-    """A file's size and stamp, as they are now."""
+class Folder(UnreadableImage):
+    """The path is that of a folder."""
+
+
+def status(path: str, *, dated: bool = False) -> tuple[int, str]:
+    """A file's size and stamp, as they are now. A `dated` stamp changes even if the same bytes are written."""
     path = without_file_scheme(path)
     if "\0" in path:
         raise MissingFile("no such file")
@@ -30,12 +34,31 @@ def status(path: str) -> tuple[int, str]:
             system.invalidate_cache(name)
             info = system.info(name)
             if info["type"] == "directory":
-                raise UnreadableImage("a folder, not a file")
-            return int(info["size"]), remote_stamp(info)
+                raise Folder("a folder, not a file")
+            return int(info["size"]), remote_stamp(info) + (
+                str(info.get("LastModified", "")) if dated else ""
+            )
         own = os.stat(path)
     if not stat.S_ISREG(own.st_mode):
-        raise UnreadableImage("a folder, not a file" if stat.S_ISDIR(own.st_mode) else "not a regular file")
+        raise (
+            Folder("a folder, not a file")
+            if stat.S_ISDIR(own.st_mode)
+            else UnreadableImage("not a regular file")
+        )
     return own.st_size, local_stamp(own)
+
+
+def read_part(path: str, start: int | None, end: int | None) -> bytes:
+    """A slice of a file. A negative `start` counts from its end."""
+    path = without_file_scheme(path)
+    with reading(path):
+        if is_url(path):
+            system, name = file_system(path)
+            return system.cat_file(name, start=start, end=end)
+        with open(path, "rb") as file:
+            start, end, _ = slice(start, end).indices(os.fstat(file.fileno()).st_size)
+            file.seek(start)
+            return file.read(max(0, end - start))
 
 
 def read_spans(path: str, spans: Sequence[Span]) -> list[bytes]:
