@@ -6,17 +6,21 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from dpatch.data.regions import shown_images
+from dpatch.data.tiles import Tiles
 from dpatch.errors import InputError
 from dpatch.estimator import PatchEstimator
 from dpatch.model.model import Model
-from dpatch.results import Cluster, Evaluation, Predictions
+from dpatch.model.scale import samples_for
+from dpatch.results import Cluster, Evaluation, Predictions, TileMap
 from dpatch.runtime.scratch import Temporary
 from dpatch.runtime.session import session
 from dpatch.store.files import Location
+from dpatch.verbs.decisive import to_explain
 from dpatch.verbs.evaluate import evaluate
 from dpatch.verbs.explain import explain
 from dpatch.verbs.output import Output
 from dpatch.verbs.predict import predict
+from dpatch.verbs.slide_maps import tile_maps
 from dpatch.verbs.top_clusters import top_clusters
 from dpatch.verbs.validate import validate
 
@@ -49,16 +53,22 @@ class PatchClassifier(ClassifierMixin, PatchEstimator):
         return self
 
     def classify(self, images: Any, **table: Any) -> Predictions:
-        """Like `predict_proba`, but an unreadable image gets its error in place of raising it."""
+        """Like `predict_proba`, but an unreadable image gets its error, and each tile its row."""
         with session(self._run) as job:
-            return predict(job, self._reader, self._open(images, table))
+            return predict(job, self._reader, self._open(images, table), wholes=False)
 
     def predict_proba(self, images: Any, **table: Any) -> np.ndarray:
-        """(images, classes), in the order of `classes_`."""
-        predictions = self.classify(images, **table)
+        """(images, classes), in the order of `classes_`. A tiled image gets the mean of its tiles'."""
+        with session(self._run) as job:
+            predictions = predict(job, self._reader, self._open(images, table))
         if predictions.failures:
             raise InputError(": ".join(predictions.failures[0]))
         return predictions.probabilities
+
+    def maps(self, images: Any, **table: Any) -> list[TileMap]:
+        """For each tiled image, the classes' probabilities all over it. `dpatch.plot` draws one."""
+        with session(self._run) as job:
+            return tile_maps(job, self._reader, self._open(images, table))
 
     def predict(self, images: Any, **table: Any) -> np.ndarray:
         best = self.predict_proba(images, **table).argmax(axis=1)
@@ -99,14 +109,17 @@ class PatchClassifier(ClassifierMixin, PatchEstimator):
         with session(self._run) as job:
             return validate(job, training, folds, positive, report=target)
 
-    def explain(self, image: Any, rival: Any = None) -> Any:
+    def explain(self, image: Any, rival: Any = None, box: Any = None) -> Any:
         """An `Explanation` of one image, a path or an array: its scores as sums over its patches.
 
-        For a folder or a list of images, a list of them. `dpatch.plot` draws either.
+        For a folder or a list of images, a list of them. `dpatch.plot` draws either. Of a tiled image it is
+        that of the tile that decided most, in any `box`.
         """
         source, several = shown_images(image)
         with session(self._run) as job:
-            found = explain(job, self._reader, source, range(len(source)), [rival] * len(source))
+            found = explain(
+                job, self._reader, *to_explain(job, self._reader, source, box), [rival] * len(source)
+            )
         return found if several else found[0]
 
     def top_clusters(self, count: int = 4) -> list[Cluster]:
@@ -123,7 +136,8 @@ class PatchClassifier(ClassifierMixin, PatchEstimator):
         """The share of right answers. Labels may also come with the images."""
         source = self._open(images, table, labels=labels, need_labels=True)
         with session(self._run) as job:
-            predictions = predict(job, self._reader, source)
+            predictions = predict(job, self._reader, samples := samples_for(job, self._reader, source))
+        source = samples.as_wholes() if isinstance(samples, Tiles) else samples
         if labels is not None and predictions.failures:
             raise InputError(": ".join(predictions.failures[0]))
         truth = list(map(str, self.model_.known_as(source.labels or ()))) + [""] * len(source.failures)

@@ -13,6 +13,7 @@ from dpatch.report.detector_text import shortfall
 from dpatch.results import Detections, DetectorEvaluation
 from dpatch.runtime.session import session
 from dpatch.store.files import Location
+from dpatch.verbs.decisive import to_explain
 from dpatch.verbs.detect import detect, threshold_facts
 from dpatch.verbs.evaluate_detector import evaluate_detector
 from dpatch.verbs.inspect import inspect
@@ -44,20 +45,21 @@ class PatchDetector(PatchEstimator):
 
     @property
     def offset_(self) -> float:
-        return -self._reader.good_scores.threshold(self._reader.false_alarms)
+        return -self._reader.whole_scores.threshold(self._reader.false_alarms)
 
     @property
     def strangest_(self) -> list[dict[str, Any]]:
         return threshold_facts(self._reader)["strangest"]
 
     def detect(self, images: Any, **table: Any) -> Detections:
-        """Each image's decision, score (higher is stranger) and p-value, or why it was unreadable."""
+        """Each image's decision, score (higher is stranger) and p-value, or why it was unreadable; or each tile's."""
         with session(self._run) as job:
-            return detect(job, self._reader, self._open(images, table))
+            return detect(job, self._reader, self._open(images, table), wholes=False)
 
     def score_samples(self, images: Any, **table: Any) -> np.ndarray:
-        """The negative score: the lower, the stranger."""
-        detections = self.detect(images, **table)
+        """The negative score: the lower, the stranger. A tiled image gets that of its strangest tile."""
+        with session(self._run) as job:
+            detections = detect(job, self._reader, self._open(images, table))
         if detections.failures:
             raise InputError(": ".join(detections.failures[0]))
         return -detections.scores
@@ -75,14 +77,15 @@ class PatchDetector(PatchEstimator):
         with session(self._run) as job:
             return score_maps(job, self._reader, self._open(images, table))
 
-    def explain(self, image: Any) -> Any:
+    def explain(self, image: Any, box: Any = None) -> Any:
         """An `Inspection` of one image: its strange regions, each with the nearest good patch.
 
-        For a folder or a list of images, a list of them. `dpatch.plot` draws either.
+        For a folder or a list of images, a list of them. `dpatch.plot` draws either. Of a tiled image it is
+        that of the strangest tile, in any `box`.
         """
         source, several = shown_images(image)
         with session(self._run) as job:
-            found = inspect(job, self._reader, source, range(len(source)))
+            found = inspect(job, self._reader, *to_explain(job, self._reader, source, box))
         return found if several else found[0]
 
     def evaluate(

@@ -16,8 +16,9 @@ from dpatch.data.sources import Source, open_source
 from dpatch.errors import DpatchWarning, InputError
 from dpatch.model.copies import Packed, copy_model, temporary_copy
 from dpatch.model.model import Model
+from dpatch.model.scale import samples_for
 from dpatch.model.searchable import Searchable, searchable
-from dpatch.model.training import Training
+from dpatch.model.training import Training, training_samples
 from dpatch.results import Audit
 from dpatch.runtime.job import Job
 from dpatch.runtime.runner import ThreadRunner
@@ -30,6 +31,7 @@ from dpatch.verbs.add import add
 from dpatch.verbs.embed import embed
 from dpatch.verbs.fit import fit
 from dpatch.verbs.remove import remove
+from dpatch.verbs.search_kind import examples_of, search_kind
 
 # One keyword for each setting. None leaves it to the preset.
 _Parameters: Any = dataclasses.make_dataclass(
@@ -43,7 +45,7 @@ _Parameters: Any = dataclasses.make_dataclass(
 )
 
 
-_OF_THE_FOLDER = ("model_", "_folder", "_index")
+_OF_THE_FOLDER = ("model_", "_folder", "_indexes")
 
 
 class PatchEstimator(BaseEstimator, _Parameters):
@@ -52,7 +54,7 @@ class PatchEstimator(BaseEstimator, _Parameters):
     _TASK: ClassVar[str]
 
     model_: Model
-    _index: Searchable | None
+    _indexes: dict[bool, Searchable]
 
     def _fit(self, training: Training) -> None:
         with session(self._run) as job:
@@ -67,19 +69,21 @@ class PatchEstimator(BaseEstimator, _Parameters):
 
     def transform(self, images: Any, pooled: bool = False, **table: Any) -> np.ndarray:
         """(images, n): a vector for each. `pooled` takes in the mirrored or turned views that the model pools."""
-        source = self._open(images, table)
         with session(self._run) as job:
-            vectors, errors = embed(job, self._reader, source, pooled)
-        if failures := [*filter(all, zip(source.paths, errors, strict=True)), *source.failures]:
-            raise InputError(": ".join(failures[0]))
-        return vectors
+            return embed(job, self._reader, self._open(images, table), pooled)
 
-    def search(self, image: Any, box: Sequence[float] | None = None, k: int = 10) -> Any:
-        """The `Matches`: k training images that hold something most like `image`, or its `box` (x, y, width, height).
+    def search(self, image: Any, box: Any = None, k: int = 10, *, kind: bool = False) -> Any:
+        """The `Matches`: k regions of the training images most like `image`, or its `box` (x, y, width, height).
 
-        For a folder or a list of images, a list of them.
+        For a folder or a list of images, a list of them. With `kind`, they are of the same kind rather than the same
+        thing, and all images and boxes, of which there may be a list, are examples for one search.
         """
         source, several = shown_images(image)
+        if kind:
+            boxes = list(box) if np.ndim(box) == 2 else [box]
+            with session(self._run) as job:
+                examples = examples_of(job, self._reader, source, boxes, k)
+                return search_kind(job, self._searchable(job, True), examples, k)
         queries = search.queries_of(source, self._reader, box, k)
         with session(self._run) as job:
             found = [search.search(job, self._searchable(job), query) for query in queries]
@@ -90,7 +94,9 @@ class PatchEstimator(BaseEstimator, _Parameters):
         least = audit.threshold_for(self._reader, similarity)
         others = None if images is None else self._open(images, table)
         with session(self._run) as job:
-            return audit.audit(job, self._searchable(job), least, others)
+            return audit.audit(
+                job, self._searchable(job), least, others and samples_for(job, self._reader, others)
+            )
 
     def add(
         self, images: Any, labels: Any = None, groups: Any = None, *, replace: bool = False, **table: Any
@@ -133,14 +139,18 @@ class PatchEstimator(BaseEstimator, _Parameters):
         source = open_source(
             images, labels, groups=groups, need_labels=classifies, training=True, options=options
         )
-        return Training.of(source, options)
+        with session(self._run) as job:
+            return Training.of(training_samples(job, source, options), options)
 
     def _open(self, images: Any, table: dict[str, Any], **keywords: Any) -> Source:
         """Images other than those of `fit`, with the table settings that a method was given."""
         check_is_fitted(self)
         if others := [name for name in checked(table) if STAGE[name] != "table"]:
             raise InputError(f"{others[0]} is no setting of a table; give it to {type(self).__name__}")
-        options, fitted = {"label_spellings": self.label_spellings} | table, self.get_params(deep=False)
+        options, fitted = (
+            {"label_spellings": self.label_spellings, "tile": self.tile} | table,
+            self.get_params(deep=False),
+        )
         return open_source(images, classes=self.model_.classes, options=options, preferred=fitted, **keywords)
 
     @property
@@ -157,16 +167,16 @@ class PatchEstimator(BaseEstimator, _Parameters):
         check_is_fitted(self)
         return self.model_.reading(self.get_params(deep=False))
 
-    def _searchable(self, job: Job) -> Searchable:
+    def _searchable(self, job: Job, kinds: bool = False) -> Searchable:
         """Remembered, since the index of a read-only model lasts only as long as this object."""
-        if self._index is None:
-            self._index = searchable(job, self.model_)
-            if self._index.folder is None and self._index.model.manifest.key == self.model_.manifest.key:
-                self.model_ = self._index.model
-        return dataclasses.replace(self._index, model=self._index.model.reading(self.get_params(deep=False)))
+        if not (index := self._indexes.get(kinds)):
+            index = self._indexes[kinds] = searchable(job, self.model_, kinds)
+            if index.folder is None and index.model.manifest.key == self.model_.manifest.key:
+                self.model_ = index.model
+        return dataclasses.replace(index, model=index.model.reading(self.get_params(deep=False)))
 
     def _adopt(self, model: Model, folder: Temporary | None) -> Self:
-        self._index = None
+        self._indexes = {}
         self.model_, self.settings_, self._folder = model, model.settings, folder
         return self
 

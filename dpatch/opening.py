@@ -6,6 +6,7 @@ from dpatch.classifier import PatchClassifier
 from dpatch.data.sources import open_source
 from dpatch.detector import PatchDetector
 from dpatch.model.model import Model
+from dpatch.model.training import training_samples
 from dpatch.runtime.session import session
 from dpatch.settings import FIELDS, STAGE
 from dpatch.store.files import Location, Store
@@ -23,6 +24,6 @@ def load(path: Location) -> Any:
 def index_images(images: Any, path: Location, *, overwrite: bool = False, **settings: Any) -> PatchClassifier:
     """Index images, which need no labels, at `path`. The result can search, audit, add and remove."""
     with session(PatchClassifier(**{name: settings.get(name) for name in FIELDS})._run) as job:
-        source = open_source(images, options=settings)
+        source = training_samples(job, open_source(images, options=settings), settings)
         index.index_images(job, index.Indexing.of(source, settings), Store.at(path), overwrite)
     return load(path).set_params(**{name: settings[name] for name in settings if STAGE.get(name) == "run"})

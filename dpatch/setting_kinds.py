@@ -14,6 +14,8 @@ T = TypeVar("T")
 # The longest side of a working image. A patch's id has 14 bits for each coordinate.
 LONGEST_SIDE = 8192
 
+MOST_CHANNELS = 64
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -124,5 +126,6 @@ def as_encoding(value: Any) -> str:
 
 FLAG = Kind("true or false", lambda value: bool((False, True).index(value)))
 CONDITIONS = Kind("COLUMN=VALUE, once or several times", as_conditions)
+CHANNEL = Kind("a channel's name, or its number from 0", as_text)
 COLUMN = Kind("a column's name, or its number from 1", as_text)
 FOLDER = Kind("a folder or URL", os.fspath)

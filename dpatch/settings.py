@@ -10,11 +10,13 @@ from typing import Any
 
 from dpatch.errors import InputError
 from dpatch.setting_kinds import (
+    CHANNEL,
     COLUMN,
     CONDITIONS,
     FLAG,
     FOLDER,
     LONGEST_SIDE,
+    MOST_CHANNELS,
     Kind,
     as_encoding,
     byte_count,
@@ -29,6 +31,9 @@ from dpatch.setting_kinds import (
 )
 
 TANGENTS = ("shift-x", "shift-y", "scale", "rotate", "stretch", "shear", "brightness", "thickness")
+
+# How files are read, which may differ from one run of a model to the next.
+READ_WITH = ("value_range", "frames", "tile", "downsample", "mpp", "skip_blank", "channels")
 
 _NOT_STORED = ("table", "run")
 
@@ -74,13 +79,41 @@ class Settings:
         "refuse",
         "images",
         one_of("refuse", "first", "middle", "mean", "max"),
-        "What to do with several pages, or more than four channels.",
+        "What to do with several pages or frames, and how to join channels.",
     )
     size: int = _setting(
         0, "images", whole_number(0, LONGEST_SIDE), "Scale the shorter side to this; 0 keeps it."
     )
     height: int = _setting(
         0, "images", whole_number(0, LONGEST_SIDE), "Scale the height to this, in place of size."
+    )
+
+    tile: int | None = _setting(
+        None,
+        "images",
+        whole_number(0, 2048),
+        "Cut every image into tiles of this side; 0 leaves even slides whole.",
+    )
+    downsample: float | None = _setting(
+        None, "images", real_number(0.05, 4096), "Pixels at full resolution for each pixel of a tile."
+    )
+    mpp: float | None = _setting(
+        None,
+        "images",
+        real_number(1e-6, 10**9),
+        "Microns for each pixel of a tile, where a file states its own.",
+    )
+    skip_blank: bool | None = _setting(
+        None, "images", FLAG, "Skip tiles of blank glass; by default in slides alone."
+    )
+    channels: tuple[str, ...] = _setting(
+        (), "images", several(CHANNEL, least=0, most=MOST_CHANNELS), "Take only these channels."
+    )
+    bands: int = _setting(
+        0,
+        "images",
+        whole_number(0, MOST_CHANNELS),
+        "How many channels images have, unless 1 or 3; `fit` finds out.",
     )
 
     descriptor: str = _setting(
@@ -345,6 +378,8 @@ class Settings:
     def __post_init__(self) -> None:
         if 0 < self.shard_size < 64:
             raise InputError(f"shard_size cannot be {self.shard_size}; give 64 or more")
+        if 0 < (self.tile or 0) < 8:
+            raise InputError(f"tile cannot be {self.tile}; give 8 or more")
         if self.patch_values > 4096:
             raise InputError(
                 f"a patch would have {self.patch_values:,} values, and the limit is 4,096; lower patch_size, "
@@ -369,17 +404,21 @@ class Settings:
         return self.colour or bool(self.partner and self.partner.get("colour"))
 
     @property
-    def channels(self) -> int:
-        """Of a patch."""
-        return (3 if self.colour and not self.appearance else 1) * (2 if self.sobel else 1)
+    def colours(self) -> int:
+        """The channels of an image that keeps them."""
+        return self.bands or 3
+
+    @property
+    def patch_channels(self) -> int:
+        return (self.colours if self.colour and not self.appearance else 1) * (2 if self.sobel else 1)
 
     @property
     def patch_values(self) -> int:
-        return self.patch_size**2 * self.channels
+        return self.patch_size**2 * self.patch_channels
 
     @property
     def appearance_values(self) -> int:
-        return (4 if self.colour else 2) * self.appearance
+        return (self.colours + 1 if self.colour else 2) * self.appearance
 
     def coefficients(self, values: int) -> int:
         """How many are kept of a patch with so many values."""

@@ -22,6 +22,7 @@ app = typer.Typer(
 COMMANDS: tuple[Any, ...] = (
     train.demo,
     train.ingest,
+    train.tiles,
     train.fit,
     predict.predict,
     predict.embed,

@@ -10,6 +10,7 @@ from dpatch.report.text import shown
 from dpatch.settings import STAGE, Settings
 
 if TYPE_CHECKING:
+    from dpatch.data.sources import Source
     from dpatch.model.model import Model
     from dpatch.runtime.job import Job
 
@@ -98,3 +99,26 @@ def working(
         session(run, scheduler, workers, large=large, watchers=[watcher]) as job,
     ):
         yield job
+
+
+def read_for_training(source: "Source", options: Mapping[str, Any], scheduler: str | None) -> "Source":
+    """A short job of its own, since the tiles decide whether the next is large."""
+    from dpatch.data.tiles import may_be_tiled
+    from dpatch.data.tiling import Tiling
+    from dpatch.model.training import training_samples
+
+    with working(
+        options, scheduler if may_be_tiled(source, Tiling(options.get("tile"))) else None, None
+    ) as job:
+        return training_samples(job, source, options)
+
+
+def read_for(model: "Model", source: "Source", options: Mapping[str, Any], scheduler: str | None) -> "Source":
+    """Likewise, for a model."""
+    from dpatch.data.tiles import may_be_tiled
+    from dpatch.model.scale import samples_for
+
+    if not may_be_tiled(source, model.tiling):
+        return source
+    with working(options, scheduler, None) as job:
+        return samples_for(job, model, source)

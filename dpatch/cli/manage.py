@@ -22,6 +22,7 @@ from dpatch.cli.options import (
     with_settings,
 )
 from dpatch.errors import StoreError
+from dpatch.settings import READ_WITH
 
 if TYPE_CHECKING:
     from dpatch.model.model import Model
@@ -45,12 +46,14 @@ def _report(verb: str, before: "Model", model: "Model") -> None:
     verb = "Nothing to do" if model.manifest.generation == before.manifest.generation else verb
     count = model.manifest.image_count
     if model.detects:
-        print(shown(f"{verb}. {model.store} now holds {count:,} good images."))
+        print(shown(f"{verb}. {model.store} now holds {count:,} good {model.samples}."))
         return say_threshold(model)
-    print(shown(f"{verb}. {model.store} now holds {count:,} images of {len(model.classes):,} classes."))
+    print(
+        shown(f"{verb}. {model.store} now holds {count:,} {model.samples} of {len(model.classes):,} classes.")
+    )
 
 
-@with_settings(("value_range", "frames", *TABLE, *RUN))
+@with_settings((*READ_WITH, *TABLE, *RUN))
 def add(
     model: ModelPath,
     images: SeveralImages,

@@ -50,7 +50,7 @@ def evaluate(
     options: dict[str, Any],
 ) -> None:
     """Measure a model on labelled images that it was not trained on."""
-    from dpatch.cli.console import working
+    from dpatch.cli.console import read_for, working
     from dpatch.data.sources import open_source
     from dpatch.model.model import Model
     from dpatch.verbs import evaluate as evaluating
@@ -60,6 +60,7 @@ def evaluate(
     opened = Model.open(model).reading(options)
     source = open_source(images, need_labels=True, classes=opened.classes, options=options)
     target = Output.at(report, inputs=[source.root, *source.paths, opened.store.url]) if report else None
+    source = read_for(opened, source, options, scheduler)
     with working(options, scheduler, workers, is_large_for(opened, source)) as job:
         evaluation: Evaluation | DetectorEvaluation
         if opened.detects or masks:
@@ -86,7 +87,7 @@ def validate(
     options: dict[str, Any],
 ) -> None:
     """Estimate how `fit` with these settings does on new groups, by cross-validation."""
-    from dpatch.cli.console import is_large, working
+    from dpatch.cli.console import is_large, read_for_training, working
     from dpatch.data.sources import open_source
     from dpatch.model.training import Training, refuse_anomalies
     from dpatch.verbs import validate as validating
@@ -97,7 +98,7 @@ def validate(
     rows, page = (
         Output.at(name, [source.root, *source.paths]) if name else None for name in (output, report)
     )
-    training = Training.of(source, options)
+    training = Training.of(read_for_training(source, options, scheduler), options)
     plan = training.plan()
     with working(options, scheduler, workers, is_large(plan.images, plan.patches)) as job:
         evaluation = validating.validate(job, training, folds, positive, rows, page)

@@ -18,13 +18,14 @@ from dpatch.cli.options import (
     with_settings,
 )
 from dpatch.errors import InputError
+from dpatch.settings import READ_WITH
 
 if TYPE_CHECKING:
     from dpatch.data.sources import Source
     from dpatch.model.model import Model
 
 # A model fixes its recipe. Only how the files are read may differ from one run to the next.
-READING = ("value_range", "frames", *RUN)
+READING = (*READ_WITH, *RUN)
 DECIDING = (*READING, "false_alarms")
 
 
@@ -51,7 +52,7 @@ def predict(
     ] = False,
     maps: Annotated[
         str | None,
-        typer.Option(metavar="FOLDER", help="For anomalies: write each image's map, overlay and boxes."),
+        typer.Option(metavar="FOLDER", help="Write maps: of anomalies, or of tiled images' classes."),
     ] = None,
     detach: Detach = False,
     scheduler: Scheduler = None,
@@ -60,10 +61,9 @@ def predict(
     options: dict[str, Any],
 ) -> None:
     """Classify images, or flag anomalous ones, as CSV."""
-    from dpatch.cli.console import say, say_unreadable, working
+    from dpatch.cli.console import read_for, say, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.model.model import Model
-    from dpatch.verbs.maps import MapFolder
     from dpatch.verbs.output import Output
     from dpatch.verbs.predict_csv import Predicting, stream_csv, write_csv, write_csv_or_fail
 
@@ -72,10 +72,11 @@ def predict(
         raise InputError("a detached job cannot print; give -o FILE.csv")
     opened, source = Model.open(model).reading(options), open_source(images, options=options)
     target = Output.at(output, inputs=[source.root, *source.paths, opened.store.url]) if output else None
-    asked = Predicting(opened, source, all_classes, MapFolder.at(maps, opened, source) if maps else None)
+    source = read_for(opened, source, options, scheduler)
     # On a terminal, rows would run into the progress bars.
     waiting: list[str] = []
     with working(options, scheduler, workers, is_large_for(opened, source)) as job:
+        asked = Predicting.of(job, opened, source, all_classes, maps)
         if detach and target:
             from dpatch.verbs.control import detach_reader
 
@@ -108,13 +109,14 @@ def embed(
     options: dict[str, Any],
 ) -> None:
     """Write a vector for each image, as the arrays embedding, path and error."""
-    from dpatch.cli.console import is_large, say_unreadable, working
+    from dpatch.cli.console import is_large, read_for, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.model.model import Model
     from dpatch.verbs.embed import target_at, write_embeddings
 
     opened, source = Model.open(model).reading(options), open_source(images, options=options)
     target = target_at(output, [source.root, *source.paths, opened.store.url])
+    source = read_for(opened, source, options, scheduler)
     with working(options, scheduler, workers, is_large(len(source))) as job:
         failures = write_embeddings(job, opened, source, target, pooled)
     if failures:

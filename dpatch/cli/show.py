@@ -23,6 +23,7 @@ from dpatch.cli.options import (
 )
 from dpatch.cli.predict import DECIDING, READING
 from dpatch.errors import InputError
+from dpatch.settings import READ_WITH
 
 if TYPE_CHECKING:
     from dpatch.data.sources import Source
@@ -113,6 +114,9 @@ def explain(
     rival: Annotated[
         str | None, typer.Option(metavar="CLASS", help="Compare with this class, not with the runner-up.")
     ] = None,
+    box: Annotated[
+        str | None, typer.Option(metavar="X,Y,W,H", help="Explain this part of a large image.")
+    ] = None,
     as_json: Json = False,
     scheduler: Scheduler = None,
     workers: Workers = None,
@@ -124,21 +128,23 @@ def explain(
     from dpatch.model.model import Model
     from dpatch.report.tables import explanation_tables, inspection_tables
     from dpatch.verbs import explain as explaining
+    from dpatch.verbs.decisive import to_explain
     from dpatch.verbs.inspect import inspect
 
     opened, (source, several) = Model.open(model).reading(options), _images(images)
     target = _target(output, opened, source, len(source))
     with working(options, scheduler, workers) as job:
         found: Sequence[Any]
+        samples, rows = to_explain(job, opened, source, box)
         if opened.detects and rival is None:
-            found = inspect(job, opened, source, range(len(source)))
+            found = inspect(job, opened, samples, rows)
         else:
-            found = explaining.explain(job, opened, source, range(len(source)), [rival] * len(source))
+            found = explaining.explain(job, opened, samples, rows, [rival] * len(source))
     tables_of: Any = inspection_tables if opened.detects else explanation_tables
     _present(found if several else found[0], tables_of, as_json, target, source.paths)
 
 
-@with_settings((*_INDEXING, "value_range", "frames", *TABLE, *RUN))
+@with_settings((*_INDEXING, *READ_WITH, *TABLE, *RUN))
 def index(
     images: Images,
     model: ModelPath,
@@ -150,7 +156,7 @@ def index(
     options: dict[str, Any],
 ) -> None:
     """Index images for search and audit. They need no labels."""
-    from dpatch.cli.console import is_large, say_unreadable, working
+    from dpatch.cli.console import is_large, read_for_training, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.report.text import shown
     from dpatch.store.files import Store
@@ -158,16 +164,17 @@ def index(
     from dpatch.verbs.index import Indexing, index_images
 
     require_scheduler(detach, scheduler)
-    indexing, store = Indexing.of(open_source(images, options=options), options), Store.at(model)
+    source = read_for_training(open_source(images, options=options), options, scheduler)
+    indexing, store = Indexing.of(source, options), Store.at(model)
     work = partial(index_images, indexing=indexing, store=store, overwrite=overwrite)
     with working(options, scheduler, workers, is_large(len(indexing.source))) as job:
         if detach:
             job.runner.reach(indexing.source.places())
             detach_writer(job, store, "index", work, indexing.key, overwrite)
             return submitted(store)
-        indexed = work(job).manifest
-    say_unreadable(indexed.failures, "left out; `dpatch info --json` lists them")
-    print(shown(f"Indexed {indexed.image_count:,} images: {store}"))
+        indexed = work(job)
+    say_unreadable(indexed.manifest.failures, "left out; `dpatch info --json` lists them")
+    print(shown(f"Indexed {indexed.manifest.image_count:,} {indexed.samples}: {store}"))
 
 
 @with_settings(READING)
@@ -175,9 +182,14 @@ def search(
     model: ModelPath,
     images: Shown,
     box: Annotated[
-        str | None, typer.Option(metavar="X,Y,W,H", help="Look for this part of the image, in its pixels.")
+        list[str] | None,
+        typer.Option(metavar="X,Y,W,H", help="Look for this part of the image, in its pixels."),
     ] = None,
-    k: Annotated[int, typer.Option("-k", metavar="N", help="How many images to list.")] = 10,
+    kind: Annotated[
+        bool,
+        typer.Option("--kind", help="Find the same kind of thing. All images and boxes are its examples."),
+    ] = False,
+    k: Annotated[int, typer.Option("-k", metavar="N", help="How many regions to list.")] = 10,
     output: Picture = None,
     as_json: Json = False,
     scheduler: Scheduler = None,
@@ -185,16 +197,24 @@ def search(
     *,
     options: dict[str, Any],
 ) -> None:
-    """Find the model's images that contain an image, or a box in it, at any scale."""
+    """Find an image, or a box in it, among the model's images; or find regions of its kind."""
     from dpatch.cli.console import working
     from dpatch.model.model import Model
     from dpatch.model.searchable import searchable
     from dpatch.report.tables import match_tables
     from dpatch.verbs import search as searching
+    from dpatch.verbs.search_kind import examples_of, search_kind
 
     opened, (source, several) = Model.open(model).reading(options), _images(images)
-    target = _target(output, opened, source, len(source))
-    queries = searching.queries_of(source, opened, box, k)
+    target, boxes = _target(output, opened, source, 1 if kind else len(source)), [*(box or ())] or [None]
+    if kind:
+        with working(options, scheduler, workers) as job:
+            examples = examples_of(job, opened, source, boxes, k)
+            matches = search_kind(job, searchable(job, opened, kinds=True), examples, k)
+        return _present(matches, match_tables, as_json, target)
+    if len(boxes) > 1:
+        raise InputError("the same thing is searched for by one box; give --kind to take several as examples")
+    queries = searching.queries_of(source, opened, boxes[0], k)
     with working(options, scheduler, workers) as job:
         index = searchable(job, opened)
         found = [searching.search(job, index, query) for query in queries]
@@ -221,6 +241,7 @@ def audit(
     from dpatch.cli.console import is_large, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.model.model import Model
+    from dpatch.model.scale import samples_for
     from dpatch.model.searchable import searchable
     from dpatch.report.tables import audit_tables
     from dpatch.verbs import audit as auditing
@@ -229,6 +250,8 @@ def audit(
     others = None if images is None else open_source(images, options=options)
     target, least = _target(output, opened, others), auditing.threshold_for(opened, similarity)
     with working(options, scheduler, workers, is_large(opened.manifest.image_count)) as job:
-        result = auditing.audit(job, searchable(job, opened), least, others)
+        result = auditing.audit(
+            job, searchable(job, opened), least, others and samples_for(job, opened, others)
+        )
     say_unreadable(result.unreadable, "left out")
     _present(result, lambda found: audit_tables(found, _MOST_LISTED), as_json, target)

@@ -21,7 +21,7 @@ from dpatch.cli.options import (
     submitted,
     with_settings,
 )
-from dpatch.settings import Settings
+from dpatch.settings import READ_WITH, Settings
 
 
 @with_settings(RUN)
@@ -75,6 +75,31 @@ def ingest(
     print(shown(f"Stored {stored.image_count:,} images of {len(stored.classes):,} classes in {target}"))
 
 
+@with_settings((*READ_WITH, *TABLE, *RUN))
+def tiles(
+    images: Images,
+    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Where the pictures go.")],
+    labelled: Annotated[
+        bool, typer.Option("--labelled", help="Take the annotated regions, as `fit` does.")
+    ] = False,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """List the tiles of large images as CSV, and draw which were kept."""
+    from dpatch.cli.console import say_unreadable, working
+    from dpatch.data.sources import open_source
+    from dpatch.report.text import as_csv
+    from dpatch.verbs.tiles import list_tiles
+
+    source = open_source(images, need_labels=labelled, options=options)
+    with working(options, scheduler, workers) as job:
+        rows, failures = list_tiles(job, source, folder, options)
+    print(as_csv(rows, terminal=True), end="")
+    say_unreadable(failures, "left out")
+
+
 @with_settings(ALL)
 def fit(
     images: Images,
@@ -89,7 +114,7 @@ def fit(
 ) -> None:
     """Train a model. The same command resumes one that was interrupted."""
 
-    from dpatch.cli.console import is_large, say, say_threshold, say_unreadable, working
+    from dpatch.cli.console import is_large, read_for_training, say, say_threshold, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.model.auto import NETWORK_HINT
     from dpatch.model.training import Training
@@ -100,7 +125,7 @@ def fit(
 
     require_scheduler(detach, scheduler)
     source = open_source(images, need_labels=options.get("task") != "anomaly", training=True, options=options)
-    store, training = Store.at(model), Training.of(source, options)
+    store, training = Store.at(model), Training.of(read_for_training(source, options, scheduler), options)
     if not dry_run and fitting.is_done(training, store, overwrite):
         return print(shown(f"{store} already holds this model; nothing to do."))
     plan, work = training.plan(), partial(fitting.fit, training=training, store=store, overwrite=overwrite)
@@ -120,9 +145,13 @@ def fit(
     manifest = fitted.manifest
     say_unreadable(manifest.failures, "left out; `dpatch info --json` lists them")
     if fitted.detects:
-        print(shown(f"Trained on {manifest.image_count:,} good images: {store}"))
+        print(shown(f"Trained on {manifest.image_count:,} good {fitted.samples}: {store}"))
         return say_threshold(fitted)
-    print(shown(f"Trained on {manifest.image_count:,} images of {len(fitted.classes):,} classes: {store}"))
+    print(
+        shown(
+            f"Trained on {manifest.image_count:,} {fitted.samples} of {len(fitted.classes):,} classes: {store}"
+        )
+    )
     if NETWORK_HINT in manifest.choice:
         say(NETWORK_HINT)
 
@@ -141,7 +170,7 @@ def compare(
     options: dict[str, Any],
 ) -> None:
     """Print the error of each of a preset's methods, as the papers' tables do."""
-    from dpatch.cli.console import is_large, say_unreadable, working
+    from dpatch.cli.console import is_large, read_for_training, say_unreadable, working
     from dpatch.data.sources import open_source
     from dpatch.errors import InputError
     from dpatch.model.training import Training, refuse_anomalies
@@ -151,9 +180,11 @@ def compare(
     refuse_anomalies(options, "compare")
     if fixed := [name for name in ("rule", "distance") if name in options]:
         raise InputError(f"compare tries each {fixed[0]} of the preset; leave --{fixed[0]} out")
-    training = Training.of(open_source(train, need_labels=True, training=True, options=options), options)
+    source = open_source(train, need_labels=True, training=True, options=options)
+    training = Training.of(source := read_for_training(source, options, scheduler), options)
     test_options = options | ({"where": test_where} if test_where else {})
     tests = open_source(test, need_labels=True, classes=training.classes, options=test_options)
+    tests = read_for_training(tests, {**source.options, **options}, scheduler)
     plan = training.plan()
     with working(options, scheduler, workers, is_large(plan.images, plan.patches)) as job:
         rows = list(comparing.compare(job, training, tests))

@@ -75,9 +75,10 @@ class UsersImages:
     source: Source
     prepare: Preparation
     first: int = 0  # rows before this are left out
+    stop: int | None = None  # and those from this on
 
     def __len__(self) -> int:
-        return len(self.source) - self.first
+        return (self.stop or len(self.source)) - self.first
 
     def batch(self, start: int, stop: int) -> Batch:
         return _UsersBatch(self.source.part(self.first + np.arange(start, stop)), self.prepare)

@@ -10,13 +10,19 @@ from typing import Any, TypedDict, TypeVar
 import numpy as np
 
 from dpatch.data.groups import Groups, pixel_digest
-from dpatch.images import Picture
+from dpatch.errors import StoreError, UnreadableImage
+from dpatch.images import Picture, working_image
+from dpatch.images.slides import open_slide
 from dpatch.runtime.cache import opened
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
+from dpatch.store.records import Record, as_plain, as_typed
 from dpatch.store.segments import Ref, Segment, write_segment
 
 T = TypeVar("T")
+
+# Another version of a decoder moves a tile's mean by less.
+_SAME_MEAN = 0.004
 
 
 class ImageShard(TypedDict):
@@ -35,19 +41,44 @@ class Sample:
     group: str = ""  # its patient or specimen; in a model, concealed
 
 
+class Reference(Record, frozen=True):
+    """How to read a tile from its slide again, and make the same working image of it."""
+
+    shape: tuple[int, int]  # at which it is read
+    channels: tuple[int, ...]  # empty for all
+    frames: str
+    bounds: tuple[float, float] = (0, 1)
+    in_bytes: bool = False
+    mean: float = 0.0  # of the working image, by which another slide under that path is noticed
+
+
+class Tile(Record, frozen=True, array_like=True):
+    box: tuple[int, int, int, int]
+    size: tuple[int, int]  # of its whole image
+    reference: Reference | None = None  # if its pixels are not stored
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
     """A sample with its pixels."""
 
     sample: Sample
-    size: tuple[int, int]  # height and width of the user's own upright image
+    size: tuple[int, int]  # height and width of the user's own upright image, or of the tile in it
     picture: Picture
+    tile: Tile | None = None
+
+
+def holds_bytes(settings: Settings) -> bool:
+    """A detector's working images are large, and its network sees no finer steps than those of a byte."""
+    return settings.task == "anomaly" and settings.descriptor == "network"
+
+
+def _rounded(image: np.ndarray) -> np.ndarray:
+    return np.rint(image * 255) / np.float32(255)
 
 
 def as_held(image: np.ndarray, settings: Settings) -> np.ndarray:
-    """A detector's working images are large, and its network sees no finer steps than those of a byte."""
-    in_bytes = settings.task == "anomaly" and settings.descriptor == "network"
-    return np.rint(image * 255) / np.float32(255) if in_bytes else image
+    return _rounded(image) if holds_bytes(settings) else image
 
 
 def compact_picture(image: np.ndarray) -> Picture:
@@ -69,9 +100,14 @@ def as_image(picture: Picture) -> np.ndarray:
 def write_images(store: Store, entries: Sequence[Entry], working: bool = True) -> ImageShard:
     pictures = [entry.picture for entry in entries]
     shapes = np.array([picture.values.shape for picture in pictures])
+    held = [entry.picture.values.ravel() for entry in entries]
+    held = [
+        values[:0] if entry.tile and entry.tile.reference else values
+        for values, entry in zip(held, entries, strict=True)
+    ]
     arrays = {
-        "pixels": np.concatenate([picture.values.ravel() for picture in pictures]),
-        "offsets": np.append(0, np.cumsum(shapes.prod(axis=1))),
+        "pixels": np.concatenate(held),
+        "offsets": np.cumsum([0, *map(len, held)]),
         "shapes": shapes,
         "ranges": np.array([picture.range or (np.nan, np.nan) for picture in pictures], np.float64),
         "windowed": np.array([picture.windowed for picture in pictures]),
@@ -85,12 +121,14 @@ def write_images(store: Store, entries: Sequence[Entry], working: bool = True) -
         masks = [np.zeros(0, np.uint8) if p.missing is None else np.packbits(p.missing) for p in pictures]
         arrays["missing"] = np.concatenate(masks)
         arrays["missing_offsets"] = np.append(0, np.cumsum([len(mask) for mask in masks]))
-    notes = {
+    notes: dict[str, Any] = {
         "paths": [entry.sample.path for entry in entries],
         "types": [p.values.dtype.name for p in pictures],
     }
     if any(entry.sample.group for entry in entries):
         notes["groups"] = [entry.sample.group for entry in entries]
+    if any(entry.tile for entry in entries):
+        notes["tiles"] = as_plain([entry.tile for entry in entries])
     area = int(shapes[:, :2].prod(axis=1).sum())
     return ImageShard(pixels=write_segment(store, "images", arrays, notes), count=len(entries), area=area)
 
@@ -114,6 +152,26 @@ def _groups_in(segment: Segment) -> list[str]:
     return segment.notes.get("groups") or [""] * len(segment.notes["paths"])
 
 
+def _from_slide(path: str, tile: Tile, how: Reference, shape: list[int]) -> Picture:
+    mend = "put the slide back, or take it out with `dpatch remove`"
+    try:
+        if not (slide := open_slide(path, how.frames)) or slide.size != tile.size:
+            raise UnreadableImage("it is another image now")
+        if isinstance(
+            read := next(slide.pictures(np.array([tile.box]), np.array([how.shape]), how.channels or None)),
+            UnreadableImage,
+        ):
+            raise read
+        image = working_image(read, how.bounds, (shape[0], shape[1]), shape[2] > 1)
+        if abs(image.mean() - how.mean) > _SAME_MEAN:
+            raise UnreadableImage("it is another image now")
+    except (UnreadableImage, ValueError, IndexError) as error:
+        raise StoreError(
+            f"this needs the slide {path}, whose pixels the model does not hold: {error}; {mend}"
+        ) from None
+    return Picture(_rounded(image) if how.in_bytes else image, (0, 1))
+
+
 def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | None = None) -> Iterator[Entry]:
     """All images of a segment, or those in the given rows."""
     segment = opened(store, pixels)
@@ -128,13 +186,20 @@ def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | No
     else:
         parts = segment.ranges("pixels", spans)
     for row, part, missing in zip(rows, parts, read_masks(segment, rows), strict=True):
-        values = part.reshape(shapes[row]).astype(segment.notes["types"][row], copy=False)
-        low, high = ranges[row]
-        picture = Picture(values, (low, high) if low == low else None, windowed[row], missing)
+        tile = as_typed(segment.notes["tiles"][row], Tile | None) if "tiles" in segment.notes else None  # type: ignore[arg-type]
+        if tile and tile.reference:
+            picture = _from_slide(segment.notes["paths"][row], tile, tile.reference, shapes[row])
+        else:
+            values, (low, high) = (
+                part.reshape(shapes[row]).astype(segment.notes["types"][row], copy=False),
+                ranges[row],
+            )
+            picture = Picture(values, (low, high) if low == low else None, windowed[row], missing)
         yield Entry(
             Sample(ids[row], labels[row], segment.notes["paths"][row], groups[row]),
             tuple(sizes[row]),
             picture,
+            tile,
         )
 
 
@@ -197,6 +262,10 @@ class Collection:
 
     def paths(self) -> list[str]:
         return self._column(lambda segment: segment.notes["paths"])
+
+    def sizes(self) -> np.ndarray:
+        """(images, 2): of the user's own images, or of the tiles in them."""
+        return np.array(self._column(lambda segment: segment["sizes"].tolist()))
 
     def group_names(self) -> list[str]:
         return self._column(_groups_in)

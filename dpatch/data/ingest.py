@@ -9,9 +9,18 @@ import numpy as np
 
 from dpatch import images
 from dpatch.data.groups import concealed
-from dpatch.data.image_shards import Collection, Entry, Sample, as_held, compact_picture, write_images
+from dpatch.data.image_shards import (
+    Collection,
+    Entry,
+    Sample,
+    Tile,
+    as_held,
+    compact_picture,
+    holds_bytes,
+    write_images,
+)
 from dpatch.data.sources import Part, Source, check_count
-from dpatch.data.survey import Survey, extents_of, joined
+from dpatch.data.survey import Survey, bands_of, extents_of, joined
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.features.planes import working_shape
 from dpatch.images import Picture, Ranges
@@ -34,6 +43,11 @@ class Preparation:
 
     def bounds(self, picture: Picture) -> tuple[float, float]:
         """The values that mean black and white. Raises if the picture does not fit them."""
+        if bands_of(picture) != self.settings.bands:
+            wanted = f"{self.settings.bands} channels" if self.settings.bands else "grey or colour images"
+            raise UnreadableImage(
+                f"has {picture.values.shape[2]} channels, and the model takes {wanted}; choose some with --channels"
+            )
         return images.value_range(picture, self.ranges, self.settings.value_range, clip=self.clip)
 
     def __call__(self, picture: Picture) -> np.ndarray:
@@ -72,6 +86,7 @@ class _Samples(NamedTuple):
     paths: list[str]
     groups: list[str] | None  # None if the files may name them
     key: str  # conceals them
+    tiles: list[Tile] | None = None
 
     def sample(self, row: int, picture: Picture) -> Sample:
         group = picture.patient if self.groups is None else self.groups[row]
@@ -92,17 +107,21 @@ def _decode(
             if isinstance(picture, UnreadableImage):
                 raise picture
             extents.append(extents_of(picture))
-            kept = picture
+            kept, tile = picture, samples.tiles[row] if samples.tiles else None
             if working:
-                kept = compact_picture(prepare(picture))
+                kept = compact_picture(image := prepare(picture))
+                if tile and tile.reference:
+                    how = {"bounds": prepare.bounds(picture), "in_bytes": holds_bytes(prepare.settings)}
+                    tile = tile.but(reference=tile.reference.but(**how, mean=float(image.mean())))
             elif prepare.settings.value_range:
-                kept = replace(picture, range=prepare.bounds(picture))
+                kept = replace(
+                    picture, range=images.value_range(picture, prepare.ranges, prepare.settings.value_range)
+                )
         except UnreadableImage as error:
             failures.append((samples.paths[row], str(error)))
             continue
-        entries.append(
-            Entry(samples.sample(row, picture), (picture.values.shape[0], picture.values.shape[1]), kept)
-        )
+        own = (tile.box[3], tile.box[2]) if tile else (picture.values.shape[0], picture.values.shape[1])
+        entries.append(Entry(samples.sample(row, picture), own, kept, tile))
         size += kept.values.nbytes
         if size > _SEGMENT_BYTES:
             shards.append(write_images(store, entries, working))
@@ -158,6 +177,7 @@ def ingest_images(
                 [source.paths[row] for row in some.tolist()],
                 source.groups and [source.groups[row] for row in some.tolist()],
                 group_key,
+                source.tiles(some),
             )
             tasks.append(partial(_decode, job.store, source.part(some), samples, prepare, working))
         return key, job.journal.map("decode-images", key, tasks)

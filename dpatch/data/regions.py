@@ -1,5 +1,7 @@
 """Single images to look at: one of the user's, or those that a model holds, by their ids."""
 
+import colorsys
+import numbers
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -8,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from dpatch import images
-from dpatch.data.image_shards import Collection, Entry, as_image, read_images
+from dpatch.data.image_shards import Collection, Entry, Tile, as_image, read_images
 from dpatch.data.ingest import Preparation
 from dpatch.data.sources import Decoded, Source, open_source
+from dpatch.data.tiles import with_chosen_channels
+from dpatch.data.tiling import grid
+from dpatch.data.wholes import Whole
 from dpatch.errors import InputError, UnreadableImage
-from dpatch.features.boxes import in_pixels
 from dpatch.features.planes import resized, scaled_shape
 from dpatch.images import Picture
 from dpatch.results import Region
@@ -21,6 +25,11 @@ WHOLE = np.array([0.0, 0.0, 1.0, 1.0])
 
 # The longer side of a picture that goes into a result.
 _SHOWN_SIDE = 512
+
+# That of a box that is read from a slide.
+_CUT_SIDE = 2048
+
+Place = tuple[int, int, int, int]
 
 # Images that are explained or searched for at once.
 MOST_SHOWN = 500
@@ -50,8 +59,16 @@ def _shown_shape(height: int, width: int) -> tuple[int, int]:
     return scaled_shape(height, width, min(_SHOWN_SIDE / max(height, width), 1))
 
 
+def as_rgb(image: np.ndarray) -> np.ndarray:
+    """Grey and colour stay. Other channels each get a hue, and shine together."""
+    if (count := image.shape[2]) in (1, 3):
+        return image
+    hues = np.array([colorsys.hsv_to_rgb(number / count, 1, 1) for number in range(count)], np.float32)
+    return (image[:, :, :, None] * hues).max(axis=2)
+
+
 def as_bytes(image: np.ndarray) -> np.ndarray:
-    small = resized(image, _shown_shape(image.shape[0], image.shape[1]))
+    small = resized(as_rgb(image), _shown_shape(image.shape[0], image.shape[1]))
     return np.rint(np.clip(small, 0, 1) * 255).astype(np.uint8)
 
 
@@ -61,11 +78,27 @@ class UsersImage:
     picture: Picture
     bounds: tuple[float, float]  # the values that mean black and white
     clip: bool = True
+    tile: Tile | None = None  # where it lies, if it is one
 
     @staticmethod
     def of(source: Source, row: int, prepare: Preparation) -> "UsersImage":
         picture = next(source.part(np.array([row])).pictures(prepare.settings.frames))
-        return UsersImage.decoded(source.paths[row], picture, prepare)
+        tiles = source.tiles(np.array([row]))
+        return replace(
+            UsersImage.decoded(source.paths[row], picture, prepare), tile=tiles[0] if tiles else None
+        )
+
+    @staticmethod
+    def whole(source: Source, row: int, prepare: Preparation) -> "UsersImage | SlideImage":
+        """Of a source that has not been made into samples. A slide is read only as far as it is looked at."""
+        given, settings = source.original(row), prepare.settings
+        if source.may_be_scan(row):
+            whole = Whole.unopened(source, row).opened(settings.frames, isinstance(given, str), False)
+            if whole.error:
+                raise InputError(f"{whole.path}: {whole.error}")
+            if whole.is_scan:
+                return SlideImage(replace(whole, channels=settings.channels), prepare)
+        return UsersImage.of(with_chosen_channels(source, settings.channels), row, prepare)
 
     @staticmethod
     def decoded(path: str, picture: Decoded, prepare: Preparation) -> "UsersImage":
@@ -87,8 +120,60 @@ class UsersImage:
         return images.working_image(self.picture, self.bounds, shape, colour, self.clip)
 
     def region(self) -> Region:
-        shown = as_bytes(self.scaled(_shown_shape(*self.size), self.picture.values.shape[2] == 3))
+        shown = as_bytes(self.scaled(_shown_shape(*self.size), self.picture.values.shape[2] > 1))
+        if self.tile:
+            return Region(self.path, None, self.tile.size, self.tile.box, shown, self.tile.box)
         return Region(self.path, None, self.size, (0, 0, *self.size[::-1]), shown)
+
+    def region_around(self, box: Place) -> Region:
+        return replace(self.region(), box=box)
+
+
+@dataclass(frozen=True)
+class SlideImage:
+    whole: Whole
+    prepare: Preparation
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.whole.size
+
+    def cut(self, *box: int, side: int = _CUT_SIDE) -> UsersImage:
+        """With a longer side of at most `side`."""
+        x, y, width, height = box
+        shape = scaled_shape(height, width, min(side / max(width, height), 1))
+        picture = next(self.whole.pictures(np.array([box]), np.array([shape]), self.prepare.settings.frames))
+        image = UsersImage.decoded(self.whole.path, picture, self.prepare)
+        return replace(image, tile=Tile((x, y, width, height), self.size))
+
+    def region_around(self, box: Place) -> Region:
+        """Its picture shows the box with some of its surroundings."""
+        (window,) = grid(box, self.size, 2 * max(box[2:])).tolist()
+        return replace(self.cut(*window, side=_SHOWN_SIDE).region(), box=box)
+
+
+def checked_k(k: Any) -> int:
+    if isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1:
+        raise InputError(f"k cannot be {k!r}; give a whole number of at least 1")
+    return int(k)
+
+
+def checked_box(box: Any, size: tuple[int, int]) -> Place:
+    """`box` is four numbers, or the text X,Y,W,H, or None for the whole image."""
+    if box is None:
+        return 0, 0, size[1], size[0]
+    try:
+        x, y, width, height = (
+            round(float(part)) for part in (box.split(",") if isinstance(box, str) else box)
+        )
+    except (ValueError, TypeError, OverflowError):
+        raise InputError(f"the box cannot be {box!r}; give X,Y,W,H in pixels, such as 10,20,64,48") from None
+    if min(x, y) < 0 or min(width, height) < 2 or x + width > size[1] or y + height > size[0]:
+        raise InputError(
+            f"the box {x},{y},{width},{height} does not fit the image, which is {size[1]} wide and {size[0]} "
+            "high; give X,Y,W,H inside it, with sides of at least 2"
+        )
+    return x, y, width, height
 
 
 def entries_of(collection: Collection, ids: Iterable[int]) -> Iterator[Entry]:
@@ -101,5 +186,5 @@ def entries_of(collection: Collection, ids: Iterable[int]) -> Iterator[Entry]:
 def region_of(entry: Entry, classes: list[Any], box: np.ndarray = WHOLE) -> Region:
     """`box` is relative, and `classes` are those of the model's record."""
     label = classes[entry.sample.label] if entry.sample.label >= 0 else None
-    place = tuple(in_pixels(box, entry.size).tolist())
-    return Region(entry.sample.path, label, entry.size, place, as_bytes(as_image(entry.picture)))
+    size, window = (entry.tile.size, entry.tile.box) if entry.tile else (entry.size, None)
+    return Region(entry.sample.path, label, size, (), as_bytes(as_image(entry.picture)), window).at(box)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dpatch.data.image_shards import Tile
 from dpatch.data.label_spellings import unified
 from dpatch.data.sources import Decoded, Part, Source, open_source
 from dpatch.errors import InputError
@@ -14,7 +15,7 @@ from dpatch.images import TableOptions
 
 
 @dataclass(frozen=True)
-class _Parts:
+class Parts:
     parts: list[Part]
 
     def pictures(self, frames: str) -> Iterator[Decoded]:
@@ -29,7 +30,16 @@ class _Selection(Source):
     def part(self, rows: np.ndarray) -> Part:
         picks = self.picks[rows]
         runs = np.split(picks, np.flatnonzero(np.diff(picks[:, 0])) + 1)
-        return _Parts([self.sources[run[0, 0]].part(run[:, 1]) for run in runs if len(run)])
+        return Parts([self.sources[run[0, 0]].part(run[:, 1]) for run in runs if len(run)])
+
+    def original(self, row: int) -> Any:
+        return self.sources[self.picks[row, 0]].original(self.picks[row, 1])
+
+    def may_be_scan(self, row: int) -> bool:
+        return self.sources[self.picks[row, 0]].may_be_scan(self.picks[row, 1])
+
+    def tiles(self, rows: np.ndarray) -> list[Tile] | None:
+        return self.sources[0].tiles(self.picks[rows, 1])
 
     def _content(self) -> Any:
         return [source.key for source in self.sources]
@@ -51,6 +61,9 @@ def _selection(sources: Sequence[Source], picks: Sequence[tuple[int, int]]) -> S
         options=sources[0].options,
         failures=[failure for source in sources for failure in source.failures],
         groups=groups if any(source.groups for source in sources) else None,
+        regions=[own[row] if (own := sources[number].regions) else None for number, row in picks]
+        if any(source.regions for source in sources)
+        else None,
         group_origin=" and ".join(origins),
         held_out=next((source.held_out for source in sources if source.held_out), ""),
     )
@@ -88,6 +101,8 @@ def open_sources(
         known += dict.fromkeys(labels)
     if len(sources) == 1:
         return sources[0]
+    if any(source.regions for source in sources):
+        return joined(sources)
     first: dict[str, tuple[Any, int, int]] = {}
     for number, source in enumerate(sources):
         for row, (path, given) in enumerate(zip(source.paths, source.labels or (), strict=True)):

@@ -10,19 +10,23 @@ import numpy as np
 import xxhash
 
 from dpatch import images
-from dpatch.data.image_shards import Collection, read_images
+from dpatch.data.image_shards import Collection, Tile, read_images
 from dpatch.data.label_spellings import unified
 from dpatch.data.labelled import Headers, as_image_array, as_stack, is_labelled, per_image, restored
 from dpatch.data.manifest import read_images_manifest
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.features.points import MOST_IMAGES
 from dpatch.images import Picture, TableOptions, locations
+from dpatch.images.slides import is_ome_zarr, may_be_slide
 from dpatch.runtime.arrays import fingerprint, is_lazy, materialise
+from dpatch.setting_kinds import LONGEST_SIDE
 from dpatch.store import manifest
 from dpatch.store.files import Store, digest
 from dpatch.store.segments import Ref
 
 Decoded = Picture | UnreadableImage
+
+_LEAST_SCAN_BYTES = 2**17
 
 
 class Part(Protocol):
@@ -87,8 +91,23 @@ class Source:
     group_origin: str = field(default="", kw_only=True)  # such as "the column 'patient_id'"
     held_out: str = field(default="", kw_only=True)  # a message, if some images are not for training
 
+    # The part of each image that its label is for: a `Box`, an `Annotation`, or None for all of it.
+    regions: list[Any] | None = field(default=None, kw_only=True)
+
     def __len__(self) -> int:
         return len(self.paths)
+
+    def original(self, row: int) -> Any:
+        """The path of a file, or an array, from which a region may be read."""
+        return None
+
+    def may_be_scan(self, row: int) -> bool:
+        """Whether it may be tiled by default, as far as can be told without opening it."""
+        return False
+
+    def tiles(self, rows: np.ndarray) -> list[Tile] | None:
+        """Where these lie in their images, if they are tiles."""
+        return None
 
     def part(self, rows: np.ndarray) -> Part:
         raise NotImplementedError
@@ -115,6 +134,16 @@ class _FileSource(Source):
             [self.paths[row] for row in rows], [self.stamps[row] not in ("", "unlisted") for row in rows]
         )
 
+    def original(self, row: int) -> Any:
+        return self.paths[row]
+
+    def may_be_scan(self, row: int) -> bool:
+        path, size = self.paths[row], self.stamps[row].partition(":")[0]
+        is_small_tiff = (
+            path.lower().endswith((".tif", ".tiff")) and size.isdecimal() and int(size) < _LEAST_SCAN_BYTES
+        )
+        return not is_small_tiff and may_be_slide(path)
+
     def _content(self) -> Any:
         return self.stamps
 
@@ -136,13 +165,26 @@ class _ArraySource(Source):
         chosen = slice(rows[0], rows[-1] + 1) if consecutive else rows
         return _Arrays(self.arrays[chosen], self.headers and self.headers.take(chosen))
 
+    def original(self, row: int) -> Any:
+        return None if self.headers and self.headers.columns else self.arrays[row]
+
+    def may_be_scan(self, row: int) -> bool:
+        shape = (
+            getattr(self.arrays[row], "shape", ()) if isinstance(self.arrays, list) else self.arrays.shape[1:]
+        )
+        return max(shape, default=0) > LONGEST_SIDE and is_lazy(self.arrays[row])
+
     def _content(self) -> Any:
         headers = self.headers and self.headers.key()
         if is_lazy(self.arrays):
             return fingerprint(self.arrays), headers
         content = xxhash.xxh3_128()
-        for array in map(np.asarray, self.arrays):
-            content.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+        for array in self.arrays:
+            if is_lazy(array):
+                content.update(fingerprint(array).encode())
+            else:
+                array = np.asarray(array)
+                content.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
         return content.hexdigest(), headers
 
 
@@ -219,7 +261,7 @@ def spellings(given: str | os.PathLike[str], options: Mapping[str, Any] | None =
     try:
         source = open_source(text, options=options)
     except InputError:
-        if os.path.isfile(text) and text.lower().endswith((".csv", ".tsv", ".xlsx")):
+        if os.path.isfile(text) and text.lower().endswith((".csv", ".tsv", ".xlsx", ".xlsm")):
             raise
         return [names]
     is_list = source.root is not None and Store(source.root).system.isfile(source.root) and len(source) > 1
@@ -268,8 +310,14 @@ def _at_path(path: str, need_labels: bool, table: TableOptions) -> Source:
     if path and "::" not in path and not path.startswith("http"):
         store = Store.at(path)
         if store.system.isfile(store.path(manifest.ROOT)) or (store.is_local and manifest.is_store(store)):
+            if not manifest.is_store(store) and is_ome_zarr(store.url):
+                return _listed(path, need_labels, table)
             table.refuse_for(path)
             return _from_store(store)
+    return _listed(path, need_labels, table)
+
+
+def _listed(path: str, need_labels: bool, table: TableOptions) -> Source:
     listing = images.list_images(path, need_labels=need_labels, options=table)
     check_count(len(listing.paths))
     return _FileSource(
@@ -280,6 +328,7 @@ def _at_path(path: str, need_labels: bool, table: TableOptions) -> Source:
         groups=listing.groups,
         group_origin=listing.group_origin,
         held_out=listing.held_out,
+        regions=listing.regions,
     )
 
 
@@ -306,8 +355,17 @@ def _in_memory(given: Any) -> Source:
         return _from_labelled(given)
     if getattr(given, "dtype", np.dtype(object)).kind in "OUT" and not hasattr(given, "columns"):
         return _from_items(given)
+    if _is_one_large_image(given):
+        return _from_items([given])
     _check_stack(given.shape)
     return _ArraySource(_numbered(len(given)), None, None, given, None)
+
+
+def _is_one_large_image(array: Any) -> bool:
+    shape = array.shape
+    return (
+        is_lazy(array) and len(shape) in (2, 3) and min(shape[:2]) >= 256 and max(shape[2:], default=1) <= 4
+    )
 
 
 def _numbered(count: int) -> list[str]:

@@ -26,6 +26,11 @@ def extents_of(picture: Picture) -> Extents:
     return {} if extent is None else {picture.kind: [extent]}
 
 
+def bands_of(picture: Picture) -> int:
+    """As the setting counts them."""
+    return 0 if (count := picture.values.shape[2]) in (1, 3) else count
+
+
 def joined(parts: Iterable[Extents]) -> Extents:
     extents: Extents = {}
     for part in parts:
@@ -43,6 +48,12 @@ class Survey:
     pictures: list[Picture]  # large ones thinned out
 
     @property
+    def options(self) -> dict[str, int]:
+        """The settings that the images themselves decide."""
+        usual = int(np.bincount(list(map(bands_of, self.pictures))).argmax())
+        return {"bands": usual} if usual else {}
+
+    @property
     def shorter_side(self) -> int:
         return int(np.median(self.shapes.min(axis=1)))
 
@@ -53,6 +64,8 @@ class Survey:
         """Near enough for estimates."""
         ranges = images.fix_ranges(self.extents)
         for picture, (height, width) in zip(self.pictures, self.shapes.tolist(), strict=True):
+            if bands_of(picture) != settings.bands:
+                continue
             bounds = images.value_range(picture, ranges, settings.value_range, check=False)
             shape = working_shape(height, width, settings)
             yield as_held(images.working_image(picture, bounds, shape, settings.keeps_colour), settings)

@@ -7,12 +7,13 @@ from typing import Any
 from dpatch.describe.base import Descriptor
 from dpatch.describe.network import Tokens
 from dpatch.describe.pixels import Pixels
+from dpatch.describe.regions import Regions
 from dpatch.setting_kinds import chosen
 from dpatch.settings import Settings
 from dpatch.store.files import Store
 
 # By the setting `descriptor`.
-DESCRIPTORS: dict[str, type[Descriptor]] = {"pixels": Pixels, "network": Tokens}
+DESCRIPTORS: dict[str, type[Descriptor]] = {"pixels": Pixels, "network": Tokens, "regions": Regions}
 
 # What descriptors have fetched on the client, by the settings `descriptor` and `network`.
 Supplies = Mapping[tuple[str, str | None], Any]

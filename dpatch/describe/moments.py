@@ -31,10 +31,11 @@ def _moments(parts: Sequence[PatchPart], rows_of: Rows, values: int) -> Moments:
     return functools.reduce(operator.add, map(Moments.of, batches()))
 
 
-def moments_of(training: TrainingPatches, rows_of: Rows, values: int) -> Moments:
+def moments_of(training: TrainingPatches, rows_of: Rows, values: int, most: int = 0) -> Moments:
     """`rows_of` gives a view's patches before their projection, each of so many `values`."""
     sample = [
-        part.thinned(pca_sample(values) / training.total, training.settings.seed) for part in training.parts
+        part.thinned((most or pca_sample(values)) / training.total, training.settings.seed)
+        for part in training.parts
     ]
     groups = bundles(sample, [1] * len(sample), max(len(sample) / (8 if len(sample) < 512 else 64), 1))
     tasks = [functools.partial(_moments, group, rows_of, values) for group in groups]

@@ -109,7 +109,13 @@ class Tokens(Descriptor):
 
     @cached_property
     def _widths(self) -> list[int]:
-        return [self.about.width(depth) for depth in self.depths[: 1 if self._blends(self.depths) else None]]
+        depths = self.depths[: 1 if self._blends(self.depths) else None]
+        return [self.about.width(depth) for depth in depths] * self._passes
+
+    @property
+    def _passes(self) -> int:
+        """Channels that are no colours go through the network three at a time."""
+        return -(-self.settings.colours // 3) if self.settings.colour else 1
 
     @property
     def dimensions(self) -> int:
@@ -172,6 +178,12 @@ class Tokens(Descriptor):
         return tokens
 
     def _run(self, image: np.ndarray, rows: int, columns: int) -> bytes:
+        if image.shape[2] in (1, 3):
+            return packed(self._pass(image, rows, columns))
+        triples = np.split(np.pad(image, ((0, 0), (0, 0), (0, -image.shape[2] % 3))), self._passes, axis=2)
+        return packed(np.hstack([self._pass(triple, rows, columns) for triple in triples]))
+
+    def _pass(self, image: np.ndarray, rows: int, columns: int) -> np.ndarray:
         about = self.about
         image = resized(image, (rows * about.stride, columns * about.stride), Image.Resampling.BICUBIC)
         if about.fixed_size:
@@ -183,7 +195,7 @@ class Tokens(Descriptor):
         if self.settings.blend:
             depths = _in_unit_lengths(tokens, [about.width(depth) for depth in self.depths])
             tokens = sum(depths[1:], depths[0]) / len(depths) if self._blends(self.depths) else tokens
-        return packed(tokens)
+        return tokens
 
     def _session(self) -> Session:
         arrays = Segment(self.store, self.state.weights).load()

@@ -113,17 +113,25 @@ class FisherCoder:
         rates = np.einsum("gs,gcj,gcjk->scjk", self._groups, gains, weights)
         expected = np.einsum("gs,gcj,gcjk->sck", self._groups, usual.reshape(gains.shape), weights)
         rest = rates[:, :, -1] * blocks[:, :, -1:] - expected
-        posteriors, shares = (
-            _posteriors(self._logits(_powers(plain(vectors)))),
-            np.zeros((len(vectors), weights.shape[-1])),
+        # Each patch's terms are linear in its x, x² and 1.
+        means, variances = self.mixture.means[:, :, None], self.mixture.variances[:, :, None]
+        first, second = np.split(
+            rates[:, :, :-1] / np.maximum(masses.sum(axis=1), 1)[:, None, None, None], 2, axis=2
         )
-        for scale, cluster in np.argwhere(masses > 0):
-            rows = np.flatnonzero((scales == scale) & (posteriors[:, cluster] > 0))
-            z = (vectors[rows] - self.mixture.means[cluster]) / np.sqrt(self.mixture.variances[cluster])
-            terms = np.hstack([z, (z * z - 1) / 2**0.5]) @ rates[scale, cluster, :-1] / masses[scale].sum()
-            shares[rows] += posteriors[rows, cluster, None] * (
-                terms + rest[scale, cluster] / masses[scale, cluster]
+        first, second = first / np.sqrt(variances), second / 2**0.5
+        constant = (second * (means**2 / variances - 1) - first * means).sum(axis=2)
+        constant += rest / np.where(masses > 0, masses, np.inf)[:, :, None]
+        terms = np.concatenate(
+            [first - 2 * second * means / variances, second / variances, constant[:, :, None]], axis=2
+        )
+        terms, scales = plain(terms.swapaxes(2, 3), np.float64), plain(scales, np.int16)
+        shares = np.zeros((len(vectors), terms.shape[2]))
+        for start in range(0, len(vectors), self._step):
+            powers, some = (
+                _powers(plain(vectors[start : start + self._step])),
+                slice(start, start + self._step),
             )
+            _share(powers, self._logits(powers), scales[some], terms, shares[some])
         return shares
 
 
@@ -161,13 +169,19 @@ def _near(logits: np.ndarray, i: int, clusters: np.ndarray, posteriors: np.ndarr
 
 
 @compiled
-def _posteriors(logits: np.ndarray) -> np.ndarray:
+def _share(
+    powers: np.ndarray, logits: np.ndarray, scales: np.ndarray, terms: np.ndarray, shares: np.ndarray
+) -> None:
     clusters, near = np.empty(logits.shape[1], np.uint32), np.empty(logits.shape[1], np.float32)
-    posteriors = np.zeros_like(logits)
-    for i in range(len(logits)):
+    for i in range(len(powers)):
+        scale = np.uint64(scales[i])
         for n in range(_near(logits, i, clusters, near)):
-            posteriors[i, clusters[n]] = near[n]
-    return posteriors
+            c = clusters[n]
+            for k in range(terms.shape[2]):
+                total = terms[scale, c, k, powers.shape[1]]
+                for j in range(powers.shape[1]):
+                    total += terms[scale, c, k, j] * powers[i, j]
+                shares[i, k] += near[n] * total
 
 
 @compiled

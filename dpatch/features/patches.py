@@ -22,17 +22,23 @@ def cut_patches(planes: list[Plane], points: np.ndarray, settings: Settings) -> 
 
 
 def appearances(planes: list[Plane], points: np.ndarray, settings: Settings) -> np.ndarray:
-    """(n, 2 or 4): each patch's brightness; in colour, red less green and yellow less blue; its log variance."""
+    """(n, 2 or 4): each patch's brightness; in colour, red less green and yellow less blue; its log variance.
+
+    Of other channels than colours, it has each one's mean.
+    """
     sums = np.empty((len(points), settings.appearance_values), np.float32)
     for scale, plane in enumerate(planes):
         _sum_windows(
             plane.colours, plain(plane.grey), scale, plain(points, np.int16), settings.patch_size, sums
         )
     means = sums / np.float32(settings.patch_size**2)
-    if settings.colour:
+    brightness = means[:, :-1].mean(axis=1)
+    if settings.colour and not settings.bands:
         red, green, blue = means.T[:3]
         means[:, :3] = np.stack([(red + green + blue) / 3, red - green, (red + green) / 2 - blue], axis=1)
-    means[:, -1] = np.log(np.maximum(means[:, -1] - means[:, 0] ** 2, 0) + CONTRAST_FLOOR)
+    means[:, -1] = np.log(
+        np.maximum(means[:, -1] - (brightness if settings.bands else means[:, 0]) ** 2, 0) + CONTRAST_FLOOR
+    )
     return means
 
 

@@ -31,7 +31,7 @@ class Plane(NamedTuple):
     shape: tuple[int, int]  # without padding
     values: np.ndarray  # padded (H, W, channels): what patches are cut from
     grey: np.ndarray  # padded (H, W): what points are found on
-    colours: np.ndarray  # padded (H, W, 1 or 3)
+    colours: np.ndarray  # padded (H, W, the image's channels)
 
 
 def scaled_shape(height: int, width: int, factor: float) -> tuple[int, int]:
@@ -100,12 +100,13 @@ def plane_shapes(height: int, width: int, settings: Settings) -> list[tuple[int,
 
 
 def grey_of(image: np.ndarray) -> np.ndarray:
-    return image[:, :, 0] if image.shape[2] == 1 else (image[:, :, 0] + image[:, :, 1] + image[:, :, 2]) / 3
+    first, *rest = image.transpose(2, 0, 1)
+    return sum(rest, first) / image.shape[2] if rest else first
 
 
 def planes_of(image: np.ndarray, settings: Settings) -> list[Plane]:
     """`image` is (H, W, channels) float32."""
-    if image.shape[2] == 3 and not settings.colour:
+    if image.shape[2] > 1 and not settings.colour:
         image = grey_of(image)[:, :, None]
     if settings.two_bin:
         image = two_bin(image)

@@ -61,15 +61,15 @@ def principal_axes(moments: Moments, dimensions: int) -> np.ndarray:
     return axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(dimensions)])
 
 
-def sketch_axes(moments: Moments, dimensions: int, seed: int) -> np.ndarray:
-    """(P, D): principal axes, damped to at most the mean variance, and then random ones that stand for all the rest.
+def sketch_axes(moments: Moments, dimensions: int, seed: int, damped: float = 1) -> np.ndarray:
+    """(P, D): principal axes, `damped` to so many times the mean variance, then random ones for the rest.
 
     What is new lies partly off the principal axes. The random ones keep that part of a distance, on average.
     """
     size = len(moments.mean)
     axes = principal_axes(moments, size)
     variances = (axes * (moments.scatter @ axes)).sum(axis=0)
-    axes = axes / np.sqrt(1 + np.maximum(variances, 0) / (variances.mean() + 1e-30))
+    axes = axes / np.sqrt(1 + np.maximum(variances, 0) / (damped * variances.mean() + 1e-30))
     if dimensions == size:
         return axes
     random = max(dimensions // 4, 1)
@@ -96,7 +96,7 @@ def learn_projection(moments: Moments | None, settings: Settings) -> Projection:
     size = settings.patch_values if moments is None else len(moments.mean) - settings.appearance_values
     dimensions = settings.coefficients(size)
     if settings.reduction == "dct":
-        matrix = cosine_axes(settings.patch_size, settings.channels, dimensions)
+        matrix = cosine_axes(settings.patch_size, settings.patch_channels, dimensions)
     else:
         matrix = np.eye(size)
     if moments is None:

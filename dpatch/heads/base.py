@@ -126,8 +126,8 @@ class Head:
         """What `evidence` needs of the patches beside their matches."""
         return patches.outline()
 
-    def good_scores(self) -> GoodScores:
-        """Of a head that `detects`."""
+    def good_scores(self, wholes: bool = False) -> GoodScores:
+        """Of a head that `detects`: its samples', or those of the `wholes` that they are tiles of."""
         raise NotImplementedError
 
     def suspects(self) -> list[int]:

@@ -43,6 +43,7 @@ class Novelty(Indexed):
     class State(Record, frozen=True):
         tiers: list[Tier]
         good: Ref | None = None  # the `GoodScores`
+        good_wholes: Ref | None = None  # those of the strangest tile of each image
         suspects: list[int] = []  # ids of images that `fit` took for defects, and that match nothing
         stale: int = 0  # images that have come or gone since all were scored
 
@@ -80,8 +81,18 @@ class Novelty(Indexed):
         return np.concatenate([scores(some) for some in steps])
 
     def _with_scores(self, training: TrainingPatches, scores: np.ndarray, stale: int) -> State:
-        good = GoodScores.of(training.images.ids, scores, training.images.groups.numbers)
-        return self.state.but(good=write_segment(self.store, "scores", good._asdict()), stale=stale)
+        images = training.images
+
+        def written(rows: np.ndarray | slice) -> Ref:
+            good = GoodScores.of(images.ids[rows], scores[rows], images.groups.numbers[rows])
+            return write_segment(self.store, "scores", good._asdict())
+
+        paths = images.paths()
+        strangest = np.sort(
+            list({paths[row]: row for row in np.argsort(scores, kind="stable").tolist()}.values())
+        )
+        wholes = written(strangest) if 1 < len(strangest) < len(paths) else None
+        return self.state.but(good=written(slice(None)), good_wholes=wholes, stale=stale)
 
     def _followed(self, training: TrainingPatches) -> Self:
         """With the scores of the images that the model now holds."""
@@ -128,8 +139,8 @@ class Novelty(Indexed):
     def batch_size(self, descriptor: Descriptor, patches: float) -> float:
         return min(super().batch_size(descriptor, patches), max(_TASK_IMAGES * 1024 / patches, 1))
 
-    def good_scores(self) -> GoodScores:
-        return GoodScores(**arrays_of(self.store, self.state.good))
+    def good_scores(self, wholes: bool = False) -> GoodScores:
+        return GoodScores(**arrays_of(self.store, (wholes and self.state.good_wholes) or self.state.good))
 
     def suspects(self) -> list[int]:
         return self.state.suspects

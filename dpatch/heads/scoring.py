@@ -1,5 +1,6 @@
 """Scoring images on the workers. Each is decoded once, however many members look at it."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -49,6 +50,12 @@ class Scored(NamedTuple):
     sizes: list[tuple[int, int]]  # of the user's own images
 
     @staticmethod
+    def joined(parts: Sequence["Scored"]) -> "Scored":
+        """Without their scores."""
+        columns = list(zip(*parts, strict=True))[1:]
+        return Scored([], *(list(itertools.chain.from_iterable(column)) for column in columns))
+
+    @staticmethod
     def unread(causes: list[str]) -> "Scored":
         return Scored([], causes, [0] * len(causes), [""] * len(causes), [(0, 0)] * len(causes))
 
@@ -59,6 +66,7 @@ class _Scoring:
 
     members: Sequence[Member]
     summary: Summary
+    placed: bool  # whether the summary needs the patches' boxes
 
     def load(self, batch: Batch) -> tuple[list[Queries], Any]:
         members, summary = self.members, self.summary
@@ -79,9 +87,10 @@ class _Scoring:
             patches = PatchSet.joined(sets.pop(0))
             if member.head.lookup:
                 queries.append(patches.queries())
-            states.append(
-                member.head.outline(patches) if member.head.lookup else summary(member.head.evidence(patches))
-            )
+                kept = {"boxes": patches.boxes, "scales": patches.scales} if self.placed else {}
+                states.append(member.head.outline(patches)._replace(**kept))  # type: ignore[arg-type]
+            else:
+                states.append(summary(member.head.evidence(patches)))
         return queries, (states, about)
 
     def finish(self, found: list[Neighbours], context: Any) -> Scored:
@@ -96,14 +105,18 @@ class _Scoring:
 
 
 def score(
-    job: Job, members: Sequence[Member], images: Batches, summary: Summary = Evidence.scores
+    job: Job,
+    members: Sequence[Member],
+    images: Batches,
+    summary: Summary = Evidence.scores,
+    placed: bool = False,
 ) -> Iterator[Scored]:
     """In order, and never far ahead of the consumer."""
     most = min(member.batch_size for member in members)
     spans = cut(len(images), min(most, 4096), job.runner.threads)
     searches = [member.head.lookup for member in members if member.head.lookup]
     batches = (images.batch(*span) for span in spans)
-    return look_up(job, "score-images", searches, _Scoring(members, summary), batches, len(spans))
+    return look_up(job, "score-images", searches, _Scoring(members, summary, placed), batches, len(spans))
 
 
 def held_out_scores(

@@ -11,7 +11,7 @@ from dpatch.errors import UnreadableImage
 from dpatch.images import pillow
 from dpatch.images.failures import MissingFile, ReadFailure, decoding, one_line, read_failure
 from dpatch.images.files import read_bytes
-from dpatch.images.frames import check_rule, one_channel
+from dpatch.images.frames import check_rule, from_bands
 from dpatch.images.limits import check_size
 from dpatch.images.locations import split_member
 from dpatch.images.picture import Picture, make_picture
@@ -87,7 +87,7 @@ def _from_samples(samples: np.ndarray, frames: str) -> Picture:
             f"has shape {samples.shape}; move the channels to the last axis, "
             f"or use --frames if there really are {samples.shape[2]}"
         )
-    return one_channel(samples, None, frames)
+    return from_bands(samples, None, frames)
 
 
 def _with_data(picture: Picture) -> Picture:

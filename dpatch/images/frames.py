@@ -10,6 +10,7 @@ import numpy as np
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.images import limits
 from dpatch.images.picture import Picture, Range, make_picture, union
+from dpatch.setting_kinds import MOST_CHANNELS
 
 FRAME_RULES = ("refuse", "first", "middle", "mean", "max")
 
@@ -43,10 +44,15 @@ def one_frame(
     return _combine(read, count, rule, noun)
 
 
-def one_channel(
-    samples: np.ndarray, stated: Range | None, rule: str, no_data: float | None = None
-) -> Picture:
-    """Treat the channels of (H, W, C) samples, which are not colours, as grey frames."""
+def keeps_bands(count: int, rule: str) -> bool:
+    """More than `MOST_CHANNELS` are rather the slices of a volume."""
+    return rule == "refuse" and count <= MOST_CHANNELS
+
+
+def from_bands(samples: np.ndarray, stated: Range | None, rule: str, no_data: float | None = None) -> Picture:
+    """From (H, W, C) samples whose channels are not colours. They all stay, unless the rule takes them as frames."""
+    if keeps_bands(samples.shape[2], rule):
+        return make_picture(samples, stated, no_data=no_data, bands=True)
     return one_frame(
         lambda index: make_picture(samples[:, :, index], stated, no_data=no_data),
         samples.shape[2],

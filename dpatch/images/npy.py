@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from dpatch.errors import UnreadableImage
-from dpatch.images.frames import one_channel, one_frame
+from dpatch.images.frames import from_bands, one_frame
 from dpatch.images.limits import check_size
 from dpatch.images.picture import Picture, make_picture
 
@@ -53,7 +53,7 @@ def decode_npy(data: bytes, frames: str) -> Picture:
 
     def read(index: int) -> Picture:  # no header declares alpha, so two or four channels are bands
         frame = stack[index]
-        return make_picture(frame) if frame.shape[2] in (1, 3) else one_channel(frame, None, frames)
+        return make_picture(frame) if frame.shape[2] in (1, 3) else from_bands(frame, None, frames)
 
     return one_frame(read, len(stack), frames)
 

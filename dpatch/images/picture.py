@@ -18,7 +18,7 @@ _FLOAT32_END = 3.4e38  # writers round the largest float, a usual no-data value,
 class Picture:
     """An upright, opaque image at its own depth, in which larger values are brighter.
 
-    `values` is (height, width, 1 or 3) and may be read-only. `range` holds the values that mean
+    `values` is (height, width, channels) and may be read-only. `range` holds the values that mean
     black and white, or None where only the collection can tell. `windowed` marks measurements
     (DICOM), whose range is a chosen view of the values and no bound on them. `missing`
     (height, width) marks the pixels that hold no data, whose `values` mean nothing; None if there are none.
@@ -46,15 +46,16 @@ def make_picture(
     *,
     premultiplied: bool = False,
     no_data: float | None = None,
+    bands: bool = False,
 ) -> Picture:
-    """From (H, W) or (H, W, C) samples that are grey, grey and alpha, RGB, or RGB and alpha.
+    """From (H, W) or (H, W, C) samples that are grey, grey and alpha, RGB, RGB and alpha, or other `bands`.
 
     Pixels that are not finite, or that hold the value `no_data`, are missing.
     """
     if samples.ndim == 2:
         samples = samples[:, :, None]
     samples = _plain_numbers(samples)
-    has_alpha = samples.shape[2] in (2, 4)
+    has_alpha = samples.shape[2] in (2, 4) and not bands
     missing = _holding(samples[:, :, :-1] if has_alpha else samples, no_data)
     if samples.dtype.kind == "f" and not (np.isfinite(samples.min()) and np.isfinite(samples.max())):
         finite = np.isfinite(samples)

@@ -13,7 +13,7 @@ from tifffile import PHOTOMETRIC
 
 from dpatch.errors import UnreadableImage
 from dpatch.images import limits
-from dpatch.images.frames import check_unmixed, one_frame
+from dpatch.images.frames import check_unmixed, keeps_bands, one_frame
 from dpatch.images.picture import Picture, union
 from dpatch.images.signatures import CAMERA_RAW, unsupported
 from dpatch.images.tiff_page import check_header, interpret, read_page
@@ -90,6 +90,9 @@ def _from_series(series: Any, data: bytes, frames: str) -> Picture:
     axes, shape, read = _planes(series, data, frames)
     along = {position: size for position, size in enumerate(shape) if size > 1}
     channel_axis = next((position for position in along if axes[position] in "CS"), None)
+    if channel_axis is not None and len(along) == 1 and keeps_bands(count := along[channel_axis], frames):
+        limits.check_bytes(series.nbytes)
+        return _as_channels([read(plane) for plane in range(count)], count)
     if channel_axis is None or len(along) == 1:
         return one_frame(read, shape, frames, "pages" if channel_axis is None else "channels")
     numbers = np.moveaxis(np.arange(math.prod(shape)).reshape(shape), channel_axis, -1)
@@ -98,7 +101,9 @@ def _from_series(series: Any, data: bytes, frames: str) -> Picture:
         check_unmixed(math.prod(grid), channels, frames)
         return read(0)
     numbers = numbers.reshape(-1, channels)
-    return one_frame(lambda index: _as_colours([read(int(plane)) for plane in numbers[index]]), grid, frames)
+    return one_frame(
+        lambda index: _as_channels([read(int(plane)) for plane in numbers[index]], 3), grid, frames
+    )
 
 
 def _planes(series: Any, data: bytes, frames: str) -> tuple[str, tuple[int, ...], _Read]:
@@ -133,8 +138,8 @@ def _planes(series: Any, data: bytes, frames: str) -> tuple[str, tuple[int, ...]
     return (axes[:outer], shape[:outer], read) if outer else ("Q", (count,), read)
 
 
-def _as_colours(channels: list[Picture]) -> Picture:
-    """Two or three channels of one frame as red, green and blue."""
+def _as_channels(channels: list[Picture], count: int) -> Picture:
+    """Of one frame, filled up to `count` with empty ones."""
     planes = [channel.values for channel in channels]
-    values = np.concatenate(planes + [np.zeros_like(planes[0])] * (3 - len(planes)), axis=2)
+    values = np.concatenate(planes + [np.zeros_like(planes[0])] * (count - len(planes)), axis=2)
     return replace(channels[0], values=values, missing=union(*(channel.missing for channel in channels)))

@@ -9,7 +9,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
 from dpatch.errors import UnreadableImage
 from dpatch.images import limits, pillow
-from dpatch.images.frames import check_unmixed, one_channel, one_frame
+from dpatch.images.frames import check_unmixed, from_bands, one_frame
 from dpatch.images.picture import Picture, Range, full_scale, make_picture, mirrored, upright
 
 _ORIENTATION, _GDAL_NODATA = 274, 42113
@@ -80,7 +80,7 @@ def _as_stored(page: Any, samples: np.ndarray, frames: str, count: int) -> Pictu
         samples = samples[:, :, :3]
     elif channels > 4 or (channels in (2, 4) and not _is_alpha(page, samples[:, :, -1], stated)):
         check_unmixed(count, channels, frames)
-        return one_channel(samples, stated, frames, no_data)
+        return from_bands(samples, stated, frames, no_data)
     premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples
     return make_picture(samples, stated, premultiplied=premultiplied, no_data=no_data)
 

@@ -16,9 +16,10 @@ from dpatch.images.ranges import FAR
 def working_image(
     picture: Picture, range: Range, shape: tuple[int, int], colour: bool, clip: bool = True
 ) -> np.ndarray:
-    """Float32 (height, width, 3 if `colour` else 1), with `range` at 0..1 and missing pixels at the median.
+    """Float32 (height, width, channels), with `range` at 0..1 and missing pixels at the median.
 
-    Values are clipped before they are resized, so that a wild one does not spread to its neighbours.
+    Values are clipped before they are resized, so that a wild one does not spread to its neighbours. Without
+    `colour` there is one channel, and with it grey becomes three.
     """
     values, missing = picture.values, picture.missing
     height, width = int(shape[0]), int(shape[1])
@@ -29,8 +30,8 @@ def working_image(
         strip = _to_unit(values[rows], range, limits)
         if missing is not None:
             strip[missing[rows]] = filler
-        if strip.shape[2] == 3 and not colour:
-            strip = _luma(strip)
+        if strip.shape[2] > 1 and not colour:
+            strip = _luma(strip) if strip.shape[2] == 3 else strip.mean(axis=2, keepdims=True)
         narrowed.append(_resize(strip, len(strip), width))
     image = _resize(narrowed[0] if len(narrowed) == 1 else np.concatenate(narrowed), height, width)
     if colour and image.shape[2] == 1:

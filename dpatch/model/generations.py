@@ -44,6 +44,7 @@ def followed(
     return old.but(
         members=list(map(changed, old.members)),
         search=old.search and changed(old.search),
+        kinds=old.kinds and changed(old.kinds),
         images=images.shards,
         removed=images.removed.tolist(),
         class_sizes=images.class_sizes(len(old.classes)).tolist(),

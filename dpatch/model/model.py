@@ -10,17 +10,23 @@ import numpy as np
 from dpatch.data.image_shards import Collection
 from dpatch.data.ingest import Preparation
 from dpatch.data.manifest import ImageManifest
+from dpatch.data.tiling import USUAL_TILE, Tiling
 from dpatch.describe import descriptor_type
 from dpatch.errors import InputError, StoreError
 from dpatch.heads import head_type
 from dpatch.heads.scoring import Member
 from dpatch.rules.loglinear import log_softmax
 from dpatch.rules.novelty import GoodScores
-from dpatch.settings import Settings, checked
+from dpatch.runtime.cache import opened
+from dpatch.settings import READ_WITH, Settings, checked
 from dpatch.store.files import Location, Store
 from dpatch.store.manifest import read_manifest
 from dpatch.store.records import Record, as_plain, as_typed
 from dpatch.store.segments import Ref
+
+
+def sides_of(shapes: np.ndarray) -> list[int]:
+    return np.quantile(shapes.min(axis=1), (0, 0.5, 1), method="higher").tolist()
 
 
 class MemberRecord(Record, frozen=True):
@@ -49,6 +55,11 @@ class ModelManifest(ImageManifest, frozen=True, kw_only=True):
     group_key: str = ""  # conceals the names of groups
     choice: list[str] = []  # the reasons of the preset `auto`
     clips: bool = True  # whether its images' values end at their range
+    kinds: MemberRecord | None = None  # serves search for the same kind of region
+    sides: list[
+        int
+    ] = []  # the least, the usual and the greatest shorter side of its images or tiles, as read
+    labels_wholes: bool = False  # whether it was trained on tiles with one label for each of their images
     retired: list[Ref] = []  # segments of earlier generations, kept for their readers
     change: str = ""  # digest of the last `add` or `remove`
 
@@ -90,6 +101,11 @@ class Model:
         return [self.member(record) for record in self.manifest.members]
 
     @property
+    def first_member(self) -> Member:
+        """Of a model that is for search alone, the one that serves that."""
+        return self.member(self.manifest.search) if self.manifest.search and not self.members else self.members[0]
+
+    @property
     def detects(self) -> bool:
         return self.settings.task == "anomaly"
 
@@ -98,12 +114,30 @@ class Model:
         return bool(self.manifest.members) and not self.detects
 
     @property
+    def samples(self) -> str:
+        """What it holds, in a word."""
+        return "tiles" if self.settings.tile else "images"
+
+    @property
     def false_alarms(self) -> float:
         return self.overrides.get("false_alarms", self.settings.false_alarms)
 
     @property
     def good_scores(self) -> GoodScores:
         return self.members[0].head.good_scores()
+
+    @property
+    def whole_scores(self) -> GoodScores:
+        return self.members[0].head.good_scores(wholes=True)
+
+    @property
+    def judges_wholes(self) -> bool:
+        """Whether its training gives a decision for a whole tiled image a meaning."""
+        return (
+            len(self.whole_scores.ids) < len(self.good_scores.ids)
+            if self.detects
+            else self.manifest.labels_wholes
+        )
 
     def require_detector(self) -> None:
         if not self.detects:
@@ -125,10 +159,31 @@ class Model:
             replace(self.settings, **self.overrides), self.manifest.ranges, self.manifest.clips
         )
 
+    @cached_property
+    def sides(self) -> list[int]:
+        """Empty if they are not known."""
+        if self.manifest.sides or not self.manifest.images:
+            return self.manifest.sides
+        some = self.manifest.images[:: -(-len(self.manifest.images) // 16)]
+        return sides_of(np.concatenate([opened(self.store, shard["pixels"])["sizes"] for shard in some]))
+
+    @property
+    def tiling(self) -> Tiling:
+        """A new `downsample` holds whatever the files say of their scale."""
+        settings = self.preparation.settings
+        if "downsample" in self.overrides and "mpp" not in self.overrides:
+            settings = replace(settings, mpp=None)
+        usual = self.settings.tile or (self.sides or [0, USUAL_TILE])[1]
+        return Tiling.of(settings, int(np.clip(usual, 8, 2048)))
+
     def reading(self, options: Mapping[str, Any]) -> "Model":
-        """The same model, with the `value_range`, `frames` and `false_alarms` among the options."""
-        overrides = checked({name: options.get(name) for name in ("value_range", "frames", "false_alarms")})
-        if not self.detects and overrides.pop("false_alarms", Settings.false_alarms) != Settings.false_alarms:
+        """The same model, with those of the options that say how files are read, and `false_alarms`."""
+        overrides = checked({name: options.get(name) for name in (*READ_WITH, "false_alarms")})
+        # An estimator's parameters repeat what the model has.
+        overrides = {
+            name: value for name, value in overrides.items() if value != getattr(self.settings, name)
+        }
+        if not self.detects and "false_alarms" in overrides:
             raise InputError(
                 f"{self.store} does not find anomalies, so it has no false alarms; leave that out"
             )

@@ -13,16 +13,18 @@ from dpatch.data.image_shards import Collection
 from dpatch.data.ingest import Ingested, class_numbers, ingest_images, refuse_losses
 from dpatch.data.sources import Source
 from dpatch.data.survey import Survey, survey
+from dpatch.data.tiles import Tiles, as_samples
+from dpatch.data.tiling import Tiling
 from dpatch.describe import Supplies, descriptor_type, fetch_supplies
 from dpatch.errors import ONE_CLASS_HINT, InputError
 from dpatch.heads import head_type
 from dpatch.model.anomaly_presets import DEFAULT_NETWORK, anomaly_recipes, check_anomaly_recipe
 from dpatch.model.calibration import train_members
-from dpatch.model.model import MemberRecord, Model, ModelManifest
+from dpatch.model.model import MemberRecord, Model, ModelManifest, sides_of
 from dpatch.model.plan import Plan, plan
 from dpatch.model.presets import recipes_of
 from dpatch.runtime.job import Job
-from dpatch.settings import Settings, checked
+from dpatch.settings import READ_WITH, Settings, checked
 from dpatch.store.files import digest
 
 _MOST_NAMED = 50
@@ -36,6 +38,13 @@ def _counted(classes: list[Any], sizes: list[int]) -> str:
     )
 
 
+def training_samples(job: Job, source: Source, options: Mapping[str, Any]) -> Source:
+    """The source as a new model with these options reads it."""
+    options = {**source.options, **checked(options)}
+    reading = Settings.of({name: options.get(name) for name in (*READ_WITH, "task")})
+    return as_samples(job.runner, source, Tiling.of(reading))
+
+
 def recipe_options(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:
     """The user's, checked, with the network that the task takes by default."""
     options = {**source.options, **checked(options)}
@@ -43,6 +52,8 @@ def recipe_options(source: Source, options: Mapping[str, Any]) -> dict[str, Any]
         options.setdefault("network", DEFAULT_NETWORK)
     if options.get("network", "").strip().lower() == "none":
         del options["network"]
+    if isinstance(source, Tiles):
+        options.setdefault("position", 0.0)  # Where a tile begins is chance.
     return options
 
 
@@ -99,6 +110,10 @@ def first_manifest(
         removed=found.collection.removed.tolist(),
         group_key=group_key_of(source),
         next_id=len(source),
+        sides=sides_of(
+            source.shapes(np.arange(len(source))) if isinstance(source, Tiles) else found.collection.sizes()
+        ),
+        labels_wholes=isinstance(source, Tiles) and not source.base.regions,
         failures=[*source.failures, *found.failures],
     )
 
@@ -119,13 +134,15 @@ class Training:
     @staticmethod
     def of(source: Source, options: Mapping[str, Any]) -> "Training":
         options = recipe_options(source, options)
-        source = as_good(source) if (detects := options.get("task") == "anomaly") else source
+        if detects := options.get("task") == "anomaly":
+            source = as_good(source)
         classes, labels = class_numbers(source)
         if len(classes) < 2 and not detects:
             raise InputError(
                 f"all images are of the class {classes[0]!r}; give images of at least two classes, {ONE_CLASS_HINT}"
             )
         seen = survey(source, options.get("frames", "refuse"))
+        options |= seen.options
         recipes = anomaly_recipes(seen, options) if detects else recipes_of(seen, len(classes), options)
         for settings in recipes.values():
             check_recipe(settings)

@@ -133,13 +133,18 @@ class Canvas(Figure):
         size: Sequence[int] | None = None,
         colour: str | None = None,
     ) -> Axes:
-        """As large as fits into `place`, with axes that count the pixels of an image of `size`."""
-        axes, (height, width) = self.panel(*place), size or pixels.shape[:2]
+        """As large as fits into `place`, with axes that count the pixels of an image of `size`, or of a box in one."""
+        axes, size = self.panel(*place), size or pixels.shape[:2]
+        x, y, width, height = size if len(size) == 4 else (0, 0, size[1], size[0])
         rgb = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
         axes.imshow(
-            rgb, extent=(0, width, height, 0), origin="upper", aspect="equal", interpolation="antialiased"
+            rgb,
+            extent=(x, x + width, y + height, y),
+            origin="upper",
+            aspect="equal",
+            interpolation="antialiased",
         )
-        axes.set(xticks=[], yticks=[], anchor="SW", xlim=(0, width), ylim=(height, 0))
+        axes.set(xticks=[], yticks=[], anchor="SW", xlim=(x, x + width), ylim=(y + height, y))
         for spine in axes.spines.values():
             spine.set(visible=True, color=colour or RULE, linewidth=2 if colour else 0.6)
         return axes
@@ -167,6 +172,6 @@ def mark(axes: Axes, box: Sequence[float], colour: str, tag: str = "", dashed: b
     )
     if tag:
         badge = {"facecolor": colour, "edgecolor": "none", "pad": 1}
-        below = y < 0.06 * max(axes.get_ylim())
+        below = y - min(axes.get_ylim()) < 0.06 * np.ptp(axes.get_ylim())
         y, side = (y + height, "top") if below else (y, "bottom")
         axes.text(x, y, tag, color="white", size=7, weight="bold", ha="left", va=side, bbox=badge)

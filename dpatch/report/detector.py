@@ -16,7 +16,7 @@ _GOOD = PALETTE[0]
 def _close_up(canvas: Canvas, x: float, y: float, patch: Region, reach: float, colour: str) -> None:
     """The patch in the middle of a square, `reach` times as wide."""
     axes, (left, top, width, height) = (
-        canvas.picture((x, y, _TILE, _TILE), patch.picture, patch.size),
+        canvas.picture((x, y, _TILE, _TILE), patch.picture, patch.frame),
         patch.box,
     )
     mark(axes, patch.pixels, colour)
@@ -32,7 +32,7 @@ def _finding(canvas: Canvas, x: float, y: float, number: int, one: Finding, colo
     canvas.write(x, y + _TILE + 0.23, where, _TILE, 8, GREY)
     if one.match and one.seen:
         _close_up(canvas, x := x + _TILE + 0.05, y, one.seen, reach, _GOOD)
-        whole = canvas.picture((x + _TILE + 0.05, y, _TILE, _TILE), one.match.picture, one.match.size)
+        whole = canvas.picture((x + _TILE + 0.05, y, _TILE, _TILE), one.match.picture, one.match.frame)
         mark(whole, one.match.pixels, _GOOD)
         turn = ", turned" * (not np.array_equal(one.seen.picture, one.match.picture))
         canvas.write(x, y + _TILE + 0.07, f"The nearest good patch{turn}", 2 * _TILE, 8)
@@ -44,7 +44,7 @@ def draw_inspection(canvas: Canvas, inspection: Inspection, named: bool) -> None
     """Below what the canvas has so far. Files are named only if `named`."""
     image, threshold, flagged = inspection.image, inspection.threshold, inspection.predicted == "anomalous"
     height, colour = (
-        float(np.clip(_HALF * image.size[0] / image.size[1], 0.5, 3.8)),
+        float(np.clip(_HALF * image.frame[3] / image.frame[2], 0.5, 3.8)),
         ALARM if flagged else GREY,
     )
     top = _HEAD + height + 0.85
@@ -67,7 +67,7 @@ def draw_inspection(canvas: Canvas, inspection: Inspection, named: bool) -> None
         size=10,
         weight="bold",
     )
-    axes = canvas.picture((MARGIN, _HEAD, _HALF, height), image.picture, image.size)
+    axes = canvas.picture((MARGIN, _HEAD, _HALF, height), image.picture, image.frame)
     for number, one in enumerate(inspection.findings, 1):
         mark(axes, one.region.pixels, colour, str(number), not flagged)
         x, y = MARGIN + (number - 1) % 2 * (_HALF + _GAP), top + (number - 1) // 2 * _ROW

@@ -38,7 +38,7 @@ def _tinted(grey: np.ndarray, strength: np.ndarray, colour: str) -> np.ndarray:
 def _maps(canvas: Canvas, explanation: Explanation, height: float, tags: Sequence[str]) -> None:
     image, leads = explanation.image, explanation.lead(explanation.contributions)
     canvas.write(MARGIN, _HEAD - 0.24, "The strongest patches", _THIRD, 10, weight="bold")
-    axes = canvas.picture((MARGIN, _HEAD, _THIRD, height), image.picture, image.size)
+    axes = canvas.picture((MARGIN, _HEAD, _THIRD, height), image.picture, image.frame)
     for witness, tag in reversed(list(zip(explanation.witnesses, tags, strict=True))):
         against = witness.label != explanation.predicted
         mark(axes, witness.patch.pixels, _colour(explanation, witness.label), tag, against)
@@ -47,7 +47,7 @@ def _maps(canvas: Canvas, explanation: Explanation, height: float, tags: Sequenc
     top = max(float(np.quantile(np.maximum(*maps), 0.995)), 1e-30)
     grey = image.picture.mean(axis=2)
     grey = (grey - grey.min()) / max(np.ptp(grey), 1)
-    peak = top * grey.size / (image.size[0] * image.size[1])  # for a pixel of the user's image
+    peak = top * grey.size / (image.frame[2] * image.frame[3])  # for a pixel of the user's image
     sides = zip(maps, (explanation.predicted, explanation.rival), strict=True)
     for column, (evidence, label) in enumerate(sides, 1):
         x, y, colour = MARGIN + column * (_THIRD + _GAP), _HEAD + height, _colour(explanation, label)
@@ -69,7 +69,7 @@ def _matched(
     canvas.picture((x, y, _TILE, _TILE), witness.patch.crop(), colour=colour)
     canvas.picture((x + _TILE + 0.05, y, _TILE, _TILE), crop)
     place = (x + 2 * _TILE + 0.1, y, _THIRD - 2 * _TILE - 0.1, _TILE)
-    mark(canvas.picture(place, match.picture, match.size), match.pixels, colour)
+    mark(canvas.picture(place, match.picture, match.frame), match.pixels, colour)
     source = short_path(match.path) if named else "a training image"
     canvas.write(x, y + _TILE + 0.07, f"{tag}  matched {source}", _THIRD, 8)
     turn = ", mirrored" * (witness.copy % 2) + ", turned" * (witness.copy > 1)
@@ -80,12 +80,13 @@ def _matched(
 def _in_surroundings(
     canvas: Canvas, place: tuple[float, float, float, float], patch: Region, colour: str
 ) -> None:
-    axes, (x, y, width, height) = canvas.picture(place, patch.picture, patch.size), patch.box
+    axes, (x, y, width, height) = canvas.picture(place, patch.picture, patch.frame), patch.box
     mark(axes, patch.pixels, colour)
-    rows = min(2.5 * height, patch.size[0])
-    columns = min(rows * place[2] / place[3], patch.size[1])
-    top = np.clip(y + (height - rows) / 2, 0, patch.size[0] - rows)
-    left = np.clip(x + (width - columns) / 2, 0, patch.size[1] - columns)
+    left, top, across, down = patch.frame
+    rows = min(2.5 * height, down)
+    columns = min(rows * place[2] / place[3], across)
+    top = np.clip(y + (height - rows) / 2, top, top + down - rows)
+    left = np.clip(x + (width - columns) / 2, left, left + across - columns)
     axes.set(xlim=(left, left + columns), ylim=(top + rows, top))
 
 
@@ -151,7 +152,7 @@ def draw_explanation(canvas: Canvas, explanation: Explanation, named: bool) -> N
         for side in sides
         if (images := [pair for pair in explanation.neighbours if pair[0].label == side])
     ]
-    height = float(np.clip(_THIRD * image.size[0] / image.size[1], 0.5, 3.4))
+    height = float(np.clip(_THIRD * image.frame[3] / image.frame[2], 0.5, 3.4))
     y = _HEAD + height + (0.68 if len(explanation.boxes) else 0.38)
     canvas.extend(y + _ROW * (len(rows) + len(near)))
 

@@ -4,6 +4,7 @@ from dpatch.results.detections import Detections, DetectorEvaluation, Finding, I
 from dpatch.results.evaluation import Evaluation
 from dpatch.results.explanations import Cluster, Explanation, Review, Witness
 from dpatch.results.findings import Audit, Duplicate, Match, Matches, Suspect
+from dpatch.results.maps import TileMap
 from dpatch.results.positive import positive_class
 from dpatch.results.predictions import Predictions
 from dpatch.results.regions import Region
@@ -25,6 +26,7 @@ __all__ = [
     "Region",
     "Review",
     "Suspect",
+    "TileMap",
     "Witness",
     "positive_class",
     "wilson_interval",

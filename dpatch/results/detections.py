@@ -25,6 +25,7 @@ class Detections:
     p_values: np.ndarray
     threshold: float  # a score above it is anomalous
     errors: list[str]  # why an image was unreadable, or ""
+    boxes: np.ndarray | None = None  # (rows, 4): x, y, width, height, if the rows are tiles
 
     @property
     def anomalous(self) -> np.ndarray:

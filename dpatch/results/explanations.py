@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpatch.results.evaluation import Evaluation
-from dpatch.results.regions import Region, corners
+from dpatch.results.regions import Region
 
 
 class Witness(NamedTuple):
@@ -57,8 +57,8 @@ class Explanation:
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """A map as large as `image.picture`, with each patch's value shared evenly among its pixels."""
-        height, width = shape = self.image.picture.shape[:2]
-        left, top, right, bottom = corners(self.boxes, self.image.size, shape).T
+        height, width = self.image.picture.shape[:2]
+        left, top, right, bottom = self.image.in_picture(self.boxes).T
         density, steps = values / ((right - left) * (bottom - top)), np.zeros((height + 1, width + 1))
         for y, x, sign in ((top, left, 1), (top, right, -1), (bottom, left, -1), (bottom, right, 1)):
             np.add.at(steps, (y, x), sign * density)
@@ -100,8 +100,8 @@ class Explanation:
 
         sides = [self.predicted, self.rival]
         y, x = (
-            (np.arange(count) + 0.5) * side / count
-            for count, side in zip(self.image.picture.shape, self.image.size, strict=False)
+            self.image.frame[axis] + (np.arange(count) + 0.5) * self.image.frame[axis + 2] / count
+            for count, axis in zip(self.image.picture.shape, (1, 0), strict=False)
         )
         return xarray.Dataset(
             {

@@ -12,6 +12,7 @@ class Predictions:
     classes: list[Any]
     probabilities: np.ndarray  # (images, classes); NaN for an unreadable image
     errors: list[str]  # why an image was unreadable, or ""
+    boxes: np.ndarray | None = None  # (rows, 4): x, y, width, height, if the rows are tiles
 
     @property
     def predicted(self) -> list[Any]:

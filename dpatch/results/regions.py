@@ -1,7 +1,7 @@
 """A box in an image, in pixels of the user's own upright image."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,26 @@ class Region:
     size: tuple[int, int]  # height and width of the whole image
     box: tuple[float, ...]  # x, y, width, height; it may reach past the border
     picture: np.ndarray = field(repr=False)  # the whole image, perhaps smaller: (H, W, 1 or 3) uint8
+    window: tuple[int, int, int, int] | None = None  # the box that the picture shows, if only a tile
+
+    @property
+    def frame(self) -> tuple[int, int, int, int]:
+        """The box that the picture shows."""
+        return self.window or (0, 0, self.size[1], self.size[0])
+
+    def placed(self, boxes: np.ndarray) -> np.ndarray:
+        """Boxes (..., 4) in shares of the picture's sides, in pixels of the whole image."""
+        x, y, width, height = self.frame
+        return boxes * (width, height, width, height) + (x, y, 0, 0)
+
+    def in_picture(self, boxes: np.ndarray) -> np.ndarray:
+        """The `corners` in the picture of boxes (n, 4) in the whole image."""
+        x, y, width, height = self.frame
+        return corners(boxes - (x, y, 0, 0), (height, width), self.picture.shape)
+
+    def at(self, box: np.ndarray) -> "Region":
+        """Another place in the same picture, in shares of its sides."""
+        return replace(self, box=tuple(self.placed(box).tolist()))
 
     @property
     def pixels(self) -> tuple[int, int, int, int]:
@@ -22,7 +42,7 @@ class Region:
         return left, top, right - left, bottom - top
 
     def crop(self) -> np.ndarray:
-        left, top, right, bottom = corners(np.array([self.box]), self.size, self.picture.shape)[0]
+        left, top, right, bottom = self.in_picture(np.array([self.box]))[0]
         return self.picture[top:bottom, left:right]
 
     def summary(self) -> dict[str, Any]:

@@ -14,9 +14,11 @@ from dpatch.data.ingest import class_numbers, ingest_images, refuse_losses
 from dpatch.data.selection import selected
 from dpatch.data.sources import Source
 from dpatch.data.survey import survey
+from dpatch.data.tiles import may_be_tiled, with_chosen_channels
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.model.generations import commit_generation, current, followed, unchanged, without
 from dpatch.model.model import Model, ModelManifest
+from dpatch.model.scale import samples_for
 from dpatch.runtime.job import Job
 from dpatch.store.files import Store, digest
 
@@ -36,7 +38,11 @@ def wanted(model: Model, source: Source, replacing: bool) -> Source:
     if replacing:
         return source
     for path, label in zip(source.paths, labels, strict=True):
-        if path in stored and label not in ("", known := [*old.classes, ""][stored[path]]):
+        if (
+            not source.regions
+            and path in stored
+            and label not in ("", known := [*old.classes, ""][stored[path]])
+        ):
             raise InputError(
                 f"the model holds {path} with the label {known!r}, not {label!r}; relabel it with --replace"
             )
@@ -51,9 +57,11 @@ def _without_old_failures(job: Job, model: Model, source: Source) -> Source:
     """Files that were unreadable before, and still are, are not new."""
     failed = {path for path, _ in model.manifest.failures}
     rows = np.flatnonzero([path in failed for path in source.paths])
-    if not len(rows):
+    if not len(rows) or may_be_tiled(source, model.tiling):
         return source
-    images = UsersImages(selected(source, rows.tolist()), model.preparation)
+    images = UsersImages(
+        with_chosen_channels(selected(source, rows.tolist()), model.tiling.channels), model.preparation
+    )
     tasks = [partial(_readable, images.batch(*span)) for span in cut(len(rows), 64, job.runner.threads)]
     readable = np.concatenate(job.runner.map("retry-images", tasks))
     return selected(source, np.delete(np.arange(len(source)), rows[~readable]).tolist())
@@ -103,7 +111,7 @@ def add(job: Job, store: Store, source: Source, options: Mapping[str, Any], repl
         job.runner.reach(source.places())
         if not len(source := _without_old_failures(job, model, wanted(model, source, replacing))):
             return unchanged(writer)
-        manifest, paths = _grown(job, model, source)
+        manifest, paths = _grown(job, model, samples_for(job, model, source))
         if replacing:
             taken = set(paths)
             if len(outdated := model.images.ids[[path in taken for path in model.images.paths()]]):

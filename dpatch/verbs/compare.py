@@ -107,7 +107,7 @@ def whole_image_baseline(job: Job, training: Training, test: Source) -> Evaluati
     found = training.ingest(job, settings)
     stored = found.collection
     side = min(settings.height or settings.size or training.seen.shorter_side, _WHOLE_SIDE)
-    whole = _WholeImages(side, side**2 * (3 if settings.keeps_colour else 1))
+    whole = _WholeImages(side, side**2 * (settings.colours if settings.keeps_colour else 1))
     images, tags = (
         TrainingImages(stored, np.arange(len(stored))),
         np.c_[stored.ids, stored.labels, stored.ids],

@@ -2,21 +2,37 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from dpatch.data.batches import UsersImages
 from dpatch.data.regions import entries_of
 from dpatch.data.sources import Source
+from dpatch.data.tiles import Tiles
+from dpatch.features.planes import resized
 from dpatch.heads.scoring import Scored, score
 from dpatch.model.model import Model
+from dpatch.model.scale import check_sizes, samples_for
 from dpatch.results import Detections
 from dpatch.rules.novelty import Strangeness, groups_for
 from dpatch.runtime.job import Job
+from dpatch.verbs.decisive import decisive_row
+from dpatch.verbs.score_tiles import score_wholes
 
 _STRANGEST, _MOST_SUSPECTS = 5, 1000
+
+
+class Stitched(NamedTuple):
+    """The strangeness of a tiled image."""
+
+    values: np.ndarray
+    peak: int  # the row of its strangest tile
+
+    def map(self, height: int, width: int) -> np.ndarray:
+        return resized(self.values, (height, width))[:, :, 0]
 
 
 class Detected(NamedTuple):
@@ -24,34 +40,61 @@ class Detected(NamedTuple):
 
     first: int
     detections: Detections
-    strangeness: Sequence[Strangeness | None]
+    strangeness: Sequence[Strangeness | Stitched | None]
     about: Scored
 
 
-def _detections(model: Model, paths: list[str], scores: np.ndarray, errors: list[str]) -> Detections:
-    good = model.good_scores
+def detections_of(
+    model: Model, paths: list[str], scores: np.ndarray, errors: list[str], whole: bool = False
+) -> Detections:
+    """Of samples, or of `whole` tiled images."""
+    good = model.whole_scores if whole else model.good_scores
     p_values = np.where(np.isnan(scores), np.nan, good.p_values(scores))
     return Detections(paths, scores, p_values, good.threshold(model.false_alarms), errors)
 
 
-def detect_in_parts(job: Job, model: Model, source: Source, first: int = 0) -> Iterator[Detected]:
-    """From the row `first` on, as the results come. The files that a store could not ingest come last."""
-    model.require_detector()
-    job.runner.reach([model.store.url, *source.places()])
-    row = min(first, len(source))
+def _of_samples(job: Job, model: Model, source: Source, row: int) -> Iterator[Detected]:
     parts = score(job, model.members, UsersImages(source, model.preparation, row), attrgetter("strangeness"))
+    warned = isinstance(source, Tiles)
     # Enough at a time that work on them can keep all workers busy.
     while some := list(itertools.islice(parts, job.runner.threads)):
-        lattices = [lattice for part in some for lattice in part.scores[0]]
-        about = Scored([], *([value for part in some for value in part[n]] for n in range(1, 5)))  # type: ignore[arg-type]
+        lattices, about = [lattice for part in some for lattice in part.scores[0]], Scored.joined(some)
         scores = np.array([lattice.score if lattice else np.nan for lattice in lattices])
         paths = source.paths[row : row + len(scores)]
-        yield Detected(row, _detections(model, paths, scores, about.errors), lattices, about)
+        warned = warned or check_sizes(model, paths, about.sizes)
+        yield Detected(row, detections_of(model, paths, scores, about.errors), lattices, about)
         row += len(scores)
-    if failures := source.failures[max(first - row, 0) :]:
-        (paths, causes), count = map(list, zip(*failures, strict=True)), len(failures)
-        detections = _detections(model, paths, np.full(count, np.nan), causes)
-        yield Detected(row, detections, [None] * count, Scored.unread(causes))
+
+
+def _of_wholes(job: Job, model: Model, tiles: Tiles) -> Iterator[Detected]:
+    for scored in score_wholes(job, model, tiles, fine=True):
+        whole, errors = tiles.wholes[scored.number], [scored.error]
+        assert scored.map is not None
+        yield Detected(
+            scored.number,
+            detections_of(model, [whole.path], scored.pooled(model), errors, whole=True),
+            [None if scored.error else Stitched(np.nan_to_num(scored.map), decisive_row(scored))],
+            Scored([], errors, [scored.digest], [""], [whole.size]),
+        )
+
+
+def detect_in_parts(
+    job: Job, model: Model, samples: Source, first: int = 0, wholes: bool = True
+) -> Iterator[Detected]:
+    """From the row `first` on, as the results come, and last the files that gave no sample.
+
+    Of tiles it gives their `wholes`, from the first on, or else each tile.
+    """
+    model.require_detector()
+    job.runner.reach([model.store.url, *samples.places()])
+    if wholes := wholes and isinstance(samples, Tiles):
+        yield from _of_wholes(job, model, cast(Tiles, samples))
+    else:
+        yield from _of_samples(job, model, samples, min(first, len(samples)))
+    if failures := samples.failures[max(first - len(samples), 0) :]:
+        paths, causes = map(list, zip(*failures, strict=True))
+        detections = detections_of(model, paths, np.full(len(paths), np.nan), causes, wholes)
+        yield Detected(len(samples), detections, [None] * len(paths), Scored.unread(causes))
 
 
 def joined(parts: Sequence[Detections]) -> Detections:
@@ -64,15 +107,18 @@ def joined(parts: Sequence[Detections]) -> Detections:
     )
 
 
-def detect(job: Job, model: Model, source: Source) -> Detections:
-    return joined([part.detections for part in detect_in_parts(job, model, source)])
+def detect(job: Job, model: Model, source: Source, wholes: bool = True) -> Detections:
+    """A row for each image or, without `wholes`, for each of its tiles."""
+    samples = samples_for(job, model, source)
+    found = joined([part.detections for part in detect_in_parts(job, model, samples, wholes=wholes)])
+    return replace(found, boxes=samples.boxes) if isinstance(samples, Tiles) and not wholes else found
 
 
 def threshold_facts(model: Model) -> dict[str, Any]:
     """What the threshold promises, and the strangest of the good images."""
     good, asked, suspects = model.good_scores, model.false_alarms, model.members[0].head.suspects()
     facts = {
-        "threshold": good.threshold(asked),
+        "threshold": model.whole_scores.threshold(asked),
         "false_alarms": asked,
         "promised": good.rate(asked) if good.groups > 1 else None,
         "groups": good.groups,

@@ -11,10 +11,12 @@ import numpy as np
 
 from dpatch.data.batches import Batch, UsersImages, cut
 from dpatch.data.sources import Source
+from dpatch.data.tiles import Tiles
 from dpatch.describe.base import PatchSet
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.heads.scoring import Member
 from dpatch.model.model import Model
+from dpatch.model.scale import samples_for
 from dpatch.runtime.job import Job
 from dpatch.store.files import Store, digest
 from dpatch.store.manifest import ROOT, is_store
@@ -25,8 +27,8 @@ from dpatch.verbs.output import Output
 _LEAST, _MOST = 16, 256
 
 _CHUNK_VALUES = 2**18
-_OWN_NAMES = {ROOT, "embedding", "path", "error"}
-_Texts = dict[str, list[str]]
+_OWN_NAMES = {ROOT, "embedding", "path", "error", "x", "y", "width", "height"}
+_Columns = dict[str, Any]
 
 
 class Embeddings(NamedTuple):
@@ -52,7 +54,7 @@ def _stored(store: Store, batch: Batch, member: Member) -> Ref:
 
 
 def _member(model: Model, pooled: bool) -> Member:
-    member = model.member(model.manifest.members[0] if model.members else model.manifest.search)  # type: ignore[arg-type]
+    member = model.first_member
     descriptor = member.descriptor.with_settings(
         distance="euclidean", **({} if pooled else {"views": "none"})
     )
@@ -65,11 +67,16 @@ def _batches(job: Job, model: Model, source: Source) -> Iterator[Batch]:
     return (images.batch(*span) for span in cut(len(source), np.clip(len(source) / 64, _LEAST, _MOST), 2))
 
 
-def embed(job: Job, model: Model, source: Source, pooled: bool = False) -> Embeddings:
-    """With `pooled`, over the views that the model pools, and otherwise of each image as it is."""
+def embed(job: Job, model: Model, source: Source, pooled: bool = False) -> np.ndarray:
+    """With `pooled`, over the views that the model pools. A tiled image gets the mean of its tiles'."""
+    source = samples_for(job, model, source)
     tasks = [partial(_embedded, batch) for batch in _batches(job, model, source)]
     vectors, errors = zip(*job.runner.map("embed-images", tasks, _member(model, pooled)), strict=True)
-    return Embeddings(np.concatenate(vectors), [error for some in errors for error in some])
+    found = Embeddings(np.concatenate(vectors), [error for some in errors for error in some])
+    for failure in [*filter(all, zip(source.paths, found.errors, strict=True)), *source.failures]:
+        raise InputError(": ".join(failure))
+    spans = source.spans() if isinstance(source, Tiles) else ()
+    return np.stack([found.vectors[span].mean(axis=0) for span in spans]) if spans else found.vectors
 
 
 def target_at(location: str, inputs: Iterable[str | None]) -> Output | Store:
@@ -84,16 +91,20 @@ def target_at(location: str, inputs: Iterable[str | None]) -> Output | Store:
     return target
 
 
-def _write_npz(output: Output, vectors: Iterator[np.ndarray], shape: tuple[int, int], texts: _Texts) -> None:
+def _write_npz(
+    output: Output, vectors: Iterator[np.ndarray], shape: tuple[int, int], columns: _Columns
+) -> None:
     with tempfile.TemporaryFile() as scratch:
         embedding, row = np.memmap(scratch, np.float32, "w+", shape=shape), 0
         for some in vectors:
             embedding[row : (row := row + len(some))] = some
         with output.opened() as file:
-            np.savez(file, embedding=embedding, path=np.array(texts["path"]), error=np.array(texts["error"]))
+            np.savez(file, embedding=embedding, **columns)
 
 
-def _write_zarr(target: Store, vectors: Iterator[np.ndarray], shape: tuple[int, int], texts: _Texts) -> None:
+def _write_zarr(
+    target: Store, vectors: Iterator[np.ndarray], shape: tuple[int, int], columns: _Columns
+) -> None:
     """The group's own metadata come last, so that an unfinished one does not open."""
     import zarr
 
@@ -108,18 +119,19 @@ def _write_zarr(target: Store, vectors: Iterator[np.ndarray], shape: tuple[int, 
     )
     for some in vectors:
         embedding[row : (row := row + len(some))] = some
-    for name, values in texts.items():
-        array(name, shape=shape[:1], dtype=str, dimension_names=("image",))[:] = values
+    for name, values in columns.items():
+        array(name, shape=shape[:1], dtype=type(values[0]), dimension_names=("image",))[:] = values
     target.write(ROOT, group_metadata({}))
 
 
 def write_embeddings(
     job: Job, model: Model, source: Source, output: Output | Store, pooled: bool = False
 ) -> list[tuple[str, str]]:
-    """The arrays `embedding`, `path` and `error`. Returns the unreadable images.
+    """The arrays `embedding`, `path`, `error` and, of tiles, their boxes. Returns the unreadable images.
 
     Until it is done, its work lies beside the output; so it resumes.
     """
+    source = samples_for(job, model, source)
     key = digest(
         "embed", model.manifest.key, model.manifest.generation, source.key, dict(model.overrides), pooled
     )
@@ -130,12 +142,15 @@ def write_embeddings(
         paths = source.paths + [path for path, _ in source.failures]
         errors = [error for segment in segments for error in segment.notes["errors"]]
         errors += [cause for _, cause in source.failures]
-        width, texts = segments[0]["vectors"].shape[1], {"path": paths, "error": errors}
+        width, columns = segments[0]["vectors"].shape[1], _Columns(path=paths, error=errors)
+        if isinstance(source, Tiles):
+            boxes = np.pad(source.boxes, ((0, len(source.failures)), (0, 0))).T.tolist()
+            columns |= zip(("x", "y", "width", "height"), boxes, strict=True)
         unknown = np.full((len(source.failures), width), np.nan, np.float32)
         vectors = itertools.chain((segment["vectors"] for segment in segments), [unknown])
         if isinstance(output, Output):
-            _write_npz(output, vectors, (len(paths), width), texts)
+            _write_npz(output, vectors, (len(paths), width), columns)
         else:
-            _write_zarr(output, vectors, (len(paths), width), texts)
+            _write_zarr(output, vectors, (len(paths), width), columns)
     store.delete()
     return [(path, error) for path, error in zip(paths, errors, strict=True) if error]

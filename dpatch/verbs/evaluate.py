@@ -6,6 +6,7 @@ from dpatch.data.groups import Groups, concealed
 from dpatch.data.sources import Source
 from dpatch.errors import InputError
 from dpatch.model.model import Model
+from dpatch.model.scale import samples_for
 from dpatch.results import Evaluation, positive_class
 from dpatch.runtime.job import Job
 from dpatch.verbs.output import Output
@@ -33,8 +34,9 @@ def evaluate(
     job: Job, model: Model, source: Source, positive: object = None, report: Output | None = None
 ) -> Evaluation:
     """Images that the model was trained on are left out of the figures."""
-    assert source.labels is not None
     model.require_classifier()
+    source = samples_for(job, model, source)
+    assert source.labels is not None
     positive = positive_class(
         model.classes, [model.manifest.class_sizes[number] for number in model.columns], positive
     )

@@ -8,12 +8,14 @@ import numpy as np
 from dpatch.data.good import defective
 from dpatch.data.masks import find_masks, read_mask, usual_masks
 from dpatch.data.sources import Source
+from dpatch.data.tiles import Tiles
 from dpatch.model.model import Model
+from dpatch.model.scale import samples_for
 from dpatch.results import DetectorEvaluation
 from dpatch.results.detections import PixelCounts
 from dpatch.rules.novelty import Strangeness
 from dpatch.runtime.job import Job
-from dpatch.verbs.detect import detect_in_parts, joined
+from dpatch.verbs.detect import Stitched, detect_in_parts, joined
 from dpatch.verbs.evaluate import overlap_with_training
 from dpatch.verbs.inspect import inspect
 from dpatch.verbs.output import Output
@@ -35,7 +37,9 @@ def pixel_counts(scores: np.ndarray, mask: np.ndarray, usual: float) -> PixelCou
     )
 
 
-def _count(images: Sequence[tuple[Strangeness, tuple[int, int], str | None]], usual: float) -> PixelCounts:
+def _count(
+    images: Sequence[tuple[Strangeness | Stitched, tuple[int, int], str | None]], usual: float
+) -> PixelCounts:
     first, *rest = (
         pixel_counts(one.map(*size), read_mask(mask, size) if mask else np.zeros(size, np.bool_), usual)
         for one, size, mask in images
@@ -53,6 +57,8 @@ def evaluate_detector(
 ) -> DetectorEvaluation:
     """Images that the model was trained on are left out of the figures."""
     model.require_detector()
+    samples = samples_for(job, model, source)
+    source = samples.as_wholes() if isinstance(samples, Tiles) else samples
     labels = list(map(str, source.labels or ()))
     is_defect = np.pad(defective(labels, model.classes[0], positive), (0, len(source.failures)))
     mask_of = {}
@@ -60,12 +66,12 @@ def evaluate_detector(
         rows = np.flatnonzero(is_defect).tolist()
         mask_of = dict(zip(rows, find_masks(masks, [source.paths[row] for row in rows]), strict=True))
 
-    parts = list(detect_in_parts(job, model, source))
-    detections, good = joined([part.detections for part in parts]), model.good_scores
+    parts = list(detect_in_parts(job, model, samples))
+    detections, good = joined([part.detections for part in parts]), model.whole_scores
     digests = np.array([digest for part in parts for digest in part.about.digests])
     names = [name for part in parts for name in part.about.groups]
     groups, trained_on, shared = overlap_with_training(model, source, detections.errors, digests, names)
-    lattices = (pair for part in parts for pair in zip(part.strangeness, part.about.sizes, strict=True))
+    lattices = [pair for part in parts for pair in zip(part.strangeness, part.about.sizes, strict=True)]
     mapped = [
         (one, size, mask_of.get(row))
         for row, (one, size) in enumerate(lattices)
@@ -90,6 +96,7 @@ def evaluate_detector(
         from dpatch.report.pages import detector_page
 
         worst = evaluation.worst(True, _MISSES) + evaluation.worst(False, _FALSE_ALARMS)
-        mistakes = list(zip([labels[row] for row in worst], inspect(job, model, source, worst), strict=True))
+        rows = [one.peak if isinstance(one := lattices[row][0], Stitched) else row for row in worst]
+        mistakes = list(zip([labels[row] for row in worst], inspect(job, model, samples, rows), strict=True))
         report.write(detector_page(model.store.url, evaluation, mistakes))
     return evaluation

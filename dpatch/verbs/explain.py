@@ -1,7 +1,6 @@
 """Explaining a decision: the members' evidence, and the patches and training images behind the strongest."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,12 +9,13 @@ import numpy as np
 from dpatch.data.regions import UsersImage, entries_of, region_of
 from dpatch.data.sources import Source
 from dpatch.errors import InputError
-from dpatch.features.boxes import apart, in_pixels, unturned
+from dpatch.features.boxes import apart, unturned
 from dpatch.features.planes import COPIES, turned
 from dpatch.features.points import patch_places
 from dpatch.heads.scoring import Member
 from dpatch.kernels.shortlist import Neighbours
 from dpatch.model.model import Model
+from dpatch.model.scale import check_sizes
 from dpatch.results import Explanation, Region, Witness
 from dpatch.runtime.job import Job
 
@@ -80,7 +80,7 @@ def _witnesses(
     # A patch that is the whole image points at nothing.
     order = order[(terms.boxes[order, 2:] != 1).any(axis=1) | (len(order) == 1)]
     for row in apart(terms.boxes, order[leads[order] > 0], _MARKED if found is None else _MATCHED):
-        patch = replace(image, box=tuple(in_pixels(terms.boxes[row], image.size).tolist()))
+        patch = image.at(terms.boxes[row])
         match, copy = _match(model, member, ids[row]) if found and model.manifest.images else (None, 0)
         yield Witness(label, member.head.settings.rule, float(leads[row]), patch, match, copy)
 
@@ -108,7 +108,7 @@ def _explanation(model: Model, image: Region, terms: Sequence[_Terms], rival: in
         model.classes[rival],
         model.probabilities(scores[None])[0],
         scores,
-        in_pixels(np.concatenate([one.boxes for one in terms]), image.size),
+        image.placed(np.concatenate([one.boxes for one in terms])),
         np.concatenate([member.weight * one.shares[:, model.columns] for member, one in pairs]),
         bias=combined([one.bias for one in terms]),
         whole=combined([one.whole for one in terms]) - model.offsets,
@@ -141,6 +141,7 @@ def explain(
         image = UsersImage.of(source, row, model.preparation)
         working = model.preparation(image.picture)
         shown.append(image.region())
+        check_sizes(model, [image.path], [(0, 0) if image.tile else image.size])
         tasks += [partial(_terms, number, working) for number in members]
     terms = iter(job.runner.map("weigh-patches", tasks, model.members))
     return [

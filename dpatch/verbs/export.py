@@ -50,6 +50,8 @@ def export(
         classes=model.living_classes,
         members=[record.but(settings=_without_paths(record.settings)) for record in records],
         search=None,
+        kinds=None,
+        sides=model.sides,
         group_key="",
         images=[],
         failures=[],

@@ -12,7 +12,7 @@ from dpatch.describe import Supplies, fetch_supplies, new_descriptor
 from dpatch.errors import InputError
 from dpatch.model.model import Model
 from dpatch.model.presets import NETWORK_SIDE, SEARCH_SIDE, TOKENS, search_recipe
-from dpatch.model.searchable import search_member, suits_search
+from dpatch.model.searchable import kinds_member, search_member, suits_search
 from dpatch.model.training import (
     check_recipe,
     first_manifest,
@@ -40,6 +40,7 @@ class Indexing:
     def of(source: Source, options: Mapping[str, Any]) -> "Indexing":
         options = recipe_options(source, options)
         seen = survey(source, options.get("frames", "refuse"))
+        options |= seen.options
         size = options.get("size", min(seen.shorter_side, 2 * SEARCH_SIDE))
         recipe = search_recipe(options.get("height") or size or seen.shorter_side)
         if "network" in options:
@@ -70,11 +71,11 @@ def index_images(job: Job, indexing: Indexing, store: Store, overwrite: bool = F
             )
             refuse_losses(found, source, classes, labels)
             manifest = first_manifest(indexing.key, source, classes, found, settings)
-            writer.commit(
-                as_plain(
-                    manifest.but(
-                        search=search_member(job, found.collection, len(classes), settings, indexing.supplies)
-                    )
-                )
-            )
+            search = search_member(job, found.collection, len(classes), settings, indexing.supplies)
+            manifest = manifest.but(search=search)
+            # Otherwise it is cheap to build on first use.
+            if settings.tile or settings.network:
+                inner = Model(store, manifest).member(search).descriptor
+                manifest = manifest.but(kinds=kinds_member(job, found.collection, len(classes), inner))
+            writer.commit(as_plain(manifest))
     return Model.open(store.url)

@@ -10,11 +10,12 @@ import numpy as np
 from dpatch.data.image_shards import as_image
 from dpatch.data.regions import UsersImage, as_bytes, entries_of, region_of
 from dpatch.data.sources import Source
-from dpatch.features.boxes import apart, in_pixels, origin_of
+from dpatch.features.boxes import apart, origin_of
 from dpatch.features.planes import COPIES, turned
 from dpatch.features.points import patch_places
 from dpatch.heads.scoring import Member
 from dpatch.model.model import Model
+from dpatch.model.scale import check_sizes
 from dpatch.results import Finding, Inspection, Region
 from dpatch.rules.novelty import Strangeness
 from dpatch.runtime.job import Job
@@ -35,10 +36,6 @@ def _look(image: np.ndarray, member: Member) -> _Looked:
     return _Looked(strangeness, patches.boxes[local], evidence.matches.ids[local, 0])
 
 
-def _placed(image: Region, box: np.ndarray) -> Region:
-    return replace(image, box=tuple(in_pixels(box, image.size).tolist()))
-
-
 def _match(model: Model, patch: np.ndarray) -> tuple[Region, Region]:
     """The good patch with this id: in its image, and in the copy that holds it."""
     place, descriptor = patch_places(patch), model.members[0].descriptor
@@ -46,7 +43,7 @@ def _match(model: Model, patch: np.ndarray) -> tuple[Region, Region]:
     view = turned(image := as_image(entry.picture), copy)
     box = descriptor.boxes(place[None, 2:], view.shape)[0]
     match = region_of(entry, model.manifest.classes, origin_of(box, copy, image.shape))
-    return match, _placed(replace(match, size=view.shape[:2], picture=as_bytes(view)), box)
+    return match, replace(match, size=view.shape[:2], picture=as_bytes(view), window=None).at(box)
 
 
 def _inspection(model: Model, image: Region, looked: _Looked) -> Inspection:
@@ -62,9 +59,9 @@ def _inspection(model: Model, image: Region, looked: _Looked) -> Inspection:
         regions = [(boxes[peak], peak) for peak in apart(boxes, np.argsort(-values), _OF_A_NORMAL_IMAGE)]
     findings = [
         Finding(
-            _placed(image, box),
+            image.at(box),
             float(values[peak]),
-            _placed(image, boxes[peak]),
+            image.at(boxes[peak]),
             *(_match(model, matches[peak]) if model.manifest.images else (None, None)),
         )
         for box, peak in regions
@@ -81,6 +78,7 @@ def inspect(job: Job, model: Model, source: Source, rows: Sequence[int] = (0,)) 
     for row in rows:
         image = UsersImage.of(source, row, model.preparation)
         shown.append(image.region())
+        check_sizes(model, [image.path], [(0, 0) if image.tile else image.size])
         tasks.append(partial(_look, model.preparation(image.picture)))
     looked = job.runner.map("weigh-patches", tasks, model.members[0])
     return [_inspection(model, *pair) for pair in zip(shown, looked, strict=True)]

@@ -1,6 +1,7 @@
 """A detector's maps, as files that the workers write."""
 
 import io
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dpatch.data.ingest import Preparation
-from dpatch.data.regions import UsersImage
+from dpatch.data.regions import UsersImage, as_rgb
 from dpatch.data.sources import Part, Source
 from dpatch.errors import InputError
 from dpatch.features.boxes import in_pixels
 from dpatch.features.planes import scaled_shape
+from dpatch.images.limits import MAX_PIXELS
 from dpatch.images.locations import relative_names
 from dpatch.model.model import Model
+from dpatch.model.scale import samples_for
 from dpatch.results import Detections
 from dpatch.results.detections import verdict
 from dpatch.results.regions import corners
@@ -53,7 +56,7 @@ def _write(folder: Store, part: Part, maps: Sequence[_Map], threshold: float, pr
 
         boxes = in_pixels(np.array([box for box, _ in regions]).reshape(-1, 4), size)
         shape = scaled_shape(*size, np.clip(max(size), _LEAST_SIDE, _MOST_SIDE) / max(size))
-        shown = image.scaled(shape, image.picture.values.shape[2] == 3)
+        shown = as_rgb(image.scaled(shape, image.picture.values.shape[2] > 1))
         drawn = overlay(shown, strangeness.map(*shape), threshold, corners(boxes, size, shape))
         folder.replace(f"{name}.overlay.png", drawn)
 
@@ -78,6 +81,19 @@ def _write(folder: Store, part: Part, maps: Sequence[_Map], threshold: float, pr
         folder.replace(f"{name}.regions.json", as_json(facts | {"threshold": threshold, "regions": listed}))
 
 
+def folder_for_pictures(location: Location, source: Source, model: Model | None = None) -> Store:
+    folder, root = Store.at(location), source.root
+    if (
+        folder.system.isfile(folder.url)
+        or is_store(folder)
+        or (model and f"{folder}/".startswith(f"{model.store}/"))
+    ):
+        raise InputError(f"{folder} is a file or a model; give another folder")
+    if root and f"{folder}/".startswith(root + "/") and Store(root).system.isdir(root):
+        raise InputError(f"pictures in {folder} would be taken for images; give a folder outside {root}")
+    return folder
+
+
 @dataclass(frozen=True)
 class MapFolder:
     """Its files lie as the images do, below the folder that holds all of those."""
@@ -85,34 +101,19 @@ class MapFolder:
     folder: Store
     source: Source
 
-    @staticmethod
-    def at(location: Location, model: Model, source: Source) -> "MapFolder":
-        model.require_detector()
-        folder = Store.at(location)
-        if (
-            folder.system.isfile(folder.url)
-            or is_store(folder)
-            or folder.path("/").startswith(model.store.url + "/")
-        ):
-            raise InputError(f"{folder} is a file or a model; give another folder for the maps")
-        root = source.root
-        if root and f"{folder}/".startswith(root + "/") and Store(root).system.isdir(root):
-            raise InputError(f"maps in {folder} would be taken for images; give a folder outside {root}")
-        return MapFolder(folder, source)
-
     @cached_property
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
         return relative_names(self.source.paths)
 
     def write(self, job: Job, model: Model, part: Detected) -> None:
         job.runner.reach([self.folder.url], writable=True)
         found = part.detections
         maps = {
-            row: _Map(path, self._names[row], lattice, p_value)
+            row: _Map(path, self.names[row], lattice, p_value)
             for row, (path, lattice, p_value) in enumerate(
                 zip(found.paths, part.strangeness, found.p_values.tolist(), strict=True), part.first
             )
-            if lattice
+            if isinstance(lattice, Strangeness)
         }
         rows = np.array(list(maps), np.int64)
         tasks = [
@@ -132,11 +133,20 @@ def detect_and_map(
         yield part.detections
 
 
+def _within_reason(size: tuple[int, int]) -> tuple[int, int]:
+    step = math.ceil((size[0] * size[1] / MAX_PIXELS) ** 0.5)
+    return max(size[0] // step, 1), max(size[1] // step, 1)
+
+
 def score_maps(job: Job, model: Model, source: Source) -> list[np.ndarray]:
-    """Each image's scores, at its own size."""
+    """Each image's scores, at its own size, or at a whole fraction of that of a huge one."""
     maps = []
-    for part in detect_in_parts(job, model, source):
+    for part in detect_in_parts(job, model, samples_for(job, model, source)):
         for failure in part.detections.failures:
             raise InputError(": ".join(failure))
-        maps += [one.map(*size) for one, size in zip(part.strangeness, part.about.sizes, strict=True) if one]
+        maps += [
+            one.map(*_within_reason(size))
+            for one, size in zip(part.strangeness, part.about.sizes, strict=True)
+            if one
+        ]
     return maps

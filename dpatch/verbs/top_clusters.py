@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from dpatch.data.image_shards import as_image, read_images
+from dpatch.data.regions import as_rgb
 from dpatch.describe.base import Descriptor
 from dpatch.errors import InputError
 from dpatch.features.boxes import in_pixels
@@ -29,7 +30,7 @@ _IMAGES, _LEAST_IMAGES, _MOST_IMAGES = 1500, 12, 150
 def _tile(image: np.ndarray, box: np.ndarray) -> np.ndarray:
     """A patch in the middle of its surroundings."""
     x, y, width, height = in_pixels(box, image.shape)
-    levels = np.rint(np.clip(image, 0, 1) * 255).astype(np.uint8)
+    levels = np.rint(np.clip(as_rgb(image), 0, 1) * 255).astype(np.uint8)
     picture = Image.fromarray(np.broadcast_to(levels, (*image.shape[:2], 3)))
     extent = (x - width, y - height, x + 2 * width, y + 2 * height)
     return np.asarray(picture.transform((_TILE, _TILE), Image.Transform.EXTENT, extent, fillcolor=_OUTSIDE))

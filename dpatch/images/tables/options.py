@@ -23,12 +23,13 @@ class TableOptions:
     encoding: str | None = None
     label_spellings: str = "refuse"
     preferred: Mapping[str, str] = field(default_factory=dict)
+    tiled: bool = False  # whether a table's boxes are regions in any case
 
     @staticmethod
     def of(options: Mapping[str, Any], preferred: Mapping[str, Any] | None = None) -> "TableOptions":
         given = {name: value for name, value in checked(options).items() if STAGE[name] == "table"}
         columns = checked({name: (preferred or {}).get(name) for name in _COLUMNS})
-        return TableOptions(**given, preferred=columns)
+        return TableOptions(**given, preferred=columns, tiled=bool(options.get("tile")))
 
     @property
     def ungrouped(self) -> bool:

@@ -8,6 +8,8 @@ from dpatch.errors import InputError
 from dpatch.images import locations
 from dpatch.images.files import read_bytes
 from dpatch.images.listed import Listing
+from dpatch.images.slides import may_be_slide
+from dpatch.images.tables.boxes import Box, box_columns, boxes_in
 from dpatch.images.tables.delimited import open_csv
 from dpatch.images.tables.finder import Finder
 from dpatch.images.tables.groups import choose_group_column, groups_in
@@ -34,9 +36,10 @@ def list_table(source: str, is_workbook: bool, need_labels: bool, options: Table
     label = _stated(table, options, "label_column")
     group = [] if options.ungrouped else _stated(table, options, "group_column")
     splits = split_columns(table, [path, *label, *group])
-    for_label = label or label_candidates(table, [path, *group, *splits])
+    corners = box_columns(table)
+    for_label = label or label_candidates(table, [path, *group, *splits, *corners])
     for_group = [column for column, name in enumerate(table.header) if suggests("group", name)]
-    found = table.read({path, *splits, *for_label, *group, *for_group})
+    found = table.read({path, *splits, *for_label, *group, *for_group, *corners})
 
     try:
         chosen = label or choose_label_columns(table, found, for_label)
@@ -57,7 +60,11 @@ def list_table(source: str, is_workbook: bool, need_labels: bool, options: Table
                 raise
     groups = groups_in(found.cells[group[0]]) if group else None
 
-    listing = _listing(table, found, finder, found.cells[path], labels, groups, need_labels)
+    names = found.cells[path]
+    # Tables of whole images often have a box too, which only says where the object lies.
+    are_regions = corners and (options.tiled or len(set(names)) < len(names) or any(map(may_be_slide, names)))
+    regions = boxes_in(table, found, corners) if are_regions else None
+    listing = _listing(table, found, finder, names, labels, groups, regions, need_labels)
     return replace(
         listing,
         group_origin=f"the column {table.headings(group)}" if group else "",
@@ -117,9 +124,10 @@ def _listing(
     names: list[str],
     labels: list[str],
     groups: list[str] | None,
+    regions: list[Box | None] | None,
     need_labels: bool,
 ) -> Listing:
-    """With each file once."""
+    """With each file, or each region of it, once."""
     for line, name, label in zip(found.lines, names, labels, strict=True):
         if label and not name:
             raise table.error(line, f"the label {label!r} has no path; add it or delete the row")
@@ -128,11 +136,11 @@ def _listing(
     if not any(names):
         raise InputError(f"{table.name} names no images; add a row of path,label for each")
     located = iter(finder.locate(list(filter(None, names))))
-    first: dict[str, int] = {}
+    first: dict[tuple[str, Box | None], int] = {}
     stamps = []
     for row in (row for row, name in enumerate(names) if name):
         path, stamp = next(located)
-        if (earlier := first.setdefault(path, row)) == row:
+        if (earlier := first.setdefault((path, regions[row] if regions else None), row)) == row:
             stamps.append(stamp)
             continue
         for verb, values in (("is labelled", labels), ("is in the group", groups)):
@@ -151,5 +159,9 @@ def _listing(
         )
     rows = first.values()
     return Listing(
-        list(first), [labels[row] for row in rows], stamps, groups and [groups[row] for row in rows]
+        [path for path, _ in first],
+        [labels[row] for row in rows],
+        stamps,
+        groups and [groups[row] for row in rows],
+        regions=regions and [box for _, box in first],
     )
