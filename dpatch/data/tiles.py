@@ -148,7 +148,8 @@ def _like(source: Source) -> dict[str, Any]:
 def with_chosen_channels(source: Source, channels: tuple[str, ...]) -> Source:
     if not channels or isinstance(source, Tiles | _SomeChannels):
         return source
-    return _SomeChannels(source.paths, source.labels, source.root, source, channels, **_like(source))
+    own: dict[str, Any] = {"options": {**source.options, "channels": channels}}
+    return _SomeChannels(source.paths, source.labels, source.root, source, channels, **_like(source) | own)
 
 
 def may_be_tiled(source: Source, tiling: Tiling) -> bool:
@@ -289,6 +290,18 @@ def as_samples(runner: Runner, source: Source, tiling: Tiling) -> Source:
             for whole in _opened(runner, source, likely, tiling.frames, False).values()
         ):
             return _tiled(runner, source, tiling, everything)
+    if tiling.usual_tile is None and not tiling.channels and not isinstance(source, Tiles | _SomeChannels):
+        ends = [
+            row
+            for row in {0, len(source) - 1}
+            if isinstance(source.original(row), str) and may_be_slide(source.paths[row])
+        ]
+        return with_chosen_channels(
+            source,
+            _named_channels(
+                [Whole(source.paths[row]).opened(tiling.frames, True, False) for row in sorted(ends)]
+            ),
+        )
     return with_chosen_channels(source, tiling.channels)
 
 
@@ -304,6 +317,6 @@ def _tiled(runner: Runner, source: Source, tiling: Tiling, everything: bool) -> 
         overlap = tiling.overlap if len(set(source.groups or readable and source.paths)) > 1 else 0
         tiling = replace(tiling, channels=tiling.channels or _named_channels(readable), overlap=overlap)
     wholes = [replace(opened[path], channels=tiling.channels) for path in source.paths]
-    tiles = _cut(runner, source, wholes, tiling, everything)
+    tiles = _cut(runner, source, wholes, tiling, everything or tiling.usual_tile is None)
     runner.note(tiles.describe())
     return tiles

@@ -2,15 +2,13 @@
 
 import errno
 import os
-import posixpath
 import stat
 import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from dpatch.errors import DpatchError, DpatchWarning, InputError, UnreadableImage
 from dpatch.images import classes, locations
-from dpatch.images.annotations import read_annotations
 from dpatch.images.archives import open_archive
 from dpatch.images.failures import is_missing, one_line, read_failure
 from dpatch.images.files import read_bytes
@@ -18,6 +16,7 @@ from dpatch.images.folders import Content, Found, find_files
 from dpatch.images.listed import Listing
 from dpatch.images.named import locate
 from dpatch.images.npz import ImageSets
+from dpatch.images.outlined import annotated, is_geojson, list_slide
 from dpatch.images.signatures import HEAD_BYTES, image_format, named_as_image, suffix_of
 from dpatch.images.slides import is_ome_zarr, may_be_slide
 from dpatch.images.tables.options import TableOptions
@@ -64,67 +63,13 @@ def _list(source: str, need_labels: bool, options: TableOptions) -> Listing:
             return _list_rows(archive, name, member[1], need_labels)
     else:
         is_folder = _is_folder(source)
-    if not member and (is_ome_zarr(source) if is_folder else may_be_slide(source) or _is_geojson(source)):
+    if not member and (is_ome_zarr(source) if is_folder else may_be_slide(source) or is_geojson(source)):
         options.refuse_for(source)
-        return _list_slide(source, need_labels)
+        return list_slide(source, need_labels)
     if not is_folder:
         return _list_file(source, need_labels, options)
     options.refuse_for(source)
     return _list_folder(source, need_labels)
-
-
-def _is_geojson(path: str) -> bool:
-    return path.lower().endswith(".geojson")
-
-
-def _annotated(paths: Sequence[str], stamps: Sequence[str], files: Collection[str]) -> Listing | None:
-    """A row for each annotation, if any of the images has them beside it, as NAME.geojson or NAME.SUFFIX.geojson."""
-    own = [next((name for name in _annotation_names(path) if name in files), None) for path in paths]
-    if not any(own):
-        return None
-    if None in own:
-        path = paths[own.index(None)]
-        raise InputError(
-            f"{path} has no annotations, though others do; add {_annotation_names(path)[-1]}, or move it away"
-        )
-    rows = [
-        (path, one.label, stamp, one)
-        for path, stamp, file in zip(paths, stamps, own, strict=True)
-        for one in read_annotations(file or "")
-    ]
-    if not rows:
-        raise InputError(f"{own[0]} holds no annotation that has a class; give them classes in QuPath")
-    every, labels, stamped, regions = map(list, zip(*rows, strict=True))
-    return Listing(every, labels, stamped, regions=regions)
-
-
-def _annotation_names(path: str) -> list[str]:
-    stem = posixpath.splitext(path)[0]
-    return [f"{name}.geojson" for name in dict.fromkeys([path, stem, stem.removesuffix(".ome")])]
-
-
-def _list_slide(source: str, need_labels: bool) -> Listing:
-    """One slide, or its annotations."""
-    system, folder = locations.file_system(source)[0], posixpath.dirname(source)
-    if _is_geojson(source):
-        names = (posixpath.basename(name.rstrip("/")) for name in system.ls(folder, detail=False))
-        beside = (
-            locations.below(folder, name) for name in names if named_as_image(name) or may_be_slide(name)
-        )
-        if len(images := [path for path in beside if source in _annotation_names(path)]) != 1:
-            raise InputError(
-                f"{source} has {len(images) or 'no'} images of its name beside it; put one there"
-            )
-        source, need_labels = images[0], True
-    ((path, stamp),) = locate([source], "")
-    files = list(filter(system.isfile, _annotation_names(source))) if need_labels else []
-    if listing := _annotated([source], [stamp], files):
-        return listing
-    if need_labels:
-        raise InputError(
-            f"{source} is one image, with no label; give a folder per class, or add {_annotation_names(source)[-1]}"
-        )
-    return Listing([path], [""], [stamp])
 
 
 def _list_file(source: str, need_labels: bool, options: TableOptions) -> Listing:
@@ -204,13 +149,13 @@ def _list_folder(folder: str, need_labels: bool) -> Listing:
         )
     names = [image.name for image in images]
     tops, parts = list(map(classes.top_folder, names)), classes.find_parts(names)
-    outlines = {found.path for found in passed if _is_geojson(found.name)}
+    outlines = {found.path for found in passed if is_geojson(found.name)}
     passed = [found for found in passed if found.path not in outlines]
     if (
         need_labels
         and outlines
         and not parts
-        and (listing := _annotated([one.path for one in images], [one.stamp for one in images], outlines))
+        and (listing := annotated([one.path for one in images], [one.stamp for one in images], outlines))
     ):
         return listing
     if need_labels:

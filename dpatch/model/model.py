@@ -103,7 +103,11 @@ class Model:
     @property
     def first_member(self) -> Member:
         """Of a model that is for search alone, the one that serves that."""
-        return self.member(self.manifest.search) if self.manifest.search and not self.members else self.members[0]
+        return (
+            self.member(self.manifest.search)
+            if self.manifest.search and not self.members
+            else self.members[0]
+        )
 
     @property
     def detects(self) -> bool:

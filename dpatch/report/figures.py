@@ -12,7 +12,17 @@ from dpatch.report.canvas import Canvas, true_type
 from dpatch.report.detector import detector_figure, draw_inspection
 from dpatch.report.evaluation import evaluation_figure
 from dpatch.report.explanation import draw_explanation
-from dpatch.results import Audit, Cluster, DetectorEvaluation, Evaluation, Explanation, Inspection, Matches
+from dpatch.report.slide_maps import map_figure
+from dpatch.results import (
+    Audit,
+    Cluster,
+    DetectorEvaluation,
+    Evaluation,
+    Explanation,
+    Inspection,
+    Matches,
+    TileMap,
+)
 
 _MOST_ROWS, _MOST_STACKED = 1000, 10
 
@@ -47,13 +57,17 @@ def _stacked(results: Sequence[Any], named: bool = False) -> Canvas:
     return canvas
 
 
-def plot(result: Result | Evaluation | DetectorEvaluation | Sequence[OfOneImage] | list[Cluster]) -> Canvas:
+def plot(
+    result: Result | Evaluation | DetectorEvaluation | TileMap | Sequence[OfOneImage] | list[Cluster],
+) -> Canvas:
     """A matplotlib figure of what `evaluate`, `explain`, `search`, `audit` or `top_clusters` returned.
 
     A list of up to 10 explanations or searches is stacked in its order. No file is named.
     """
     if isinstance(result, Evaluation):
         return evaluation_figure(result)
+    if isinstance(result, TileMap):
+        return map_figure(result)
     if isinstance(result, DetectorEvaluation):
         return detector_figure(result)
     if isinstance(result, Result):

@@ -147,7 +147,8 @@ def overview_figure(
 def _stretched(values: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in values.transpose(2, 0, 1))
     return np.stack(
-        [np.asarray(plane.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)) for plane in planes], axis=2
+        [np.asarray(plane.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)) for plane in planes],
+        axis=2,
     )
 
 

@@ -32,7 +32,10 @@ def overview(whole: Whole, prepare: Preparation) -> np.ndarray:
         {picture.kind: [images.extent_in_collection(picture) or (0, 1)]}
     )
     bounds = images.value_range(picture, ranges, prepare.settings.value_range, check=False)
-    return as_rgb(images.working_image(picture, bounds, picture.values.shape[:2], True))
+    image = images.working_image(picture, bounds, picture.values.shape[:2], True)
+    # Fluorescence often uses a sliver of its range.
+    brightest = np.quantile(image[::4, ::4], 0.999, axis=(0, 1))
+    return as_rgb(np.minimum(image / np.maximum(brightest, 1e-3), 1) if brightest.max() < 0.5 else image)
 
 
 def _write_pyramid(target: Store, levels: list[np.ndarray], metadata: dict[str, object]) -> None:

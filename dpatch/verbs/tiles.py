@@ -31,7 +31,7 @@ def _draw_kept(folder: Store, name: str, whole: Whole, boxes: np.ndarray, settin
         kept[top:bottom, left:right] = True
         lines[top, left:right] = lines[top:bottom, left] = right - left >= 8
     picture = veiled(np.where(lines[:, :, None], 0.5 * image, image), kept)
-    about = f"{len(boxes):,} tiles of {boxes[0, 2]} × {boxes[0, 3]} pixels. Striped parts are skipped."
+    about = f"Tiles: {len(boxes):,}, of {boxes[0, 2]} × {boxes[0, 3]} pixels. Striped parts are skipped."
     folder.replace(
         f"{name}.tiles.png", overview_figure(short_path(whole.path), about, [picture], whole.size).encoded()
     )
