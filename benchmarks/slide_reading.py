@@ -1,6 +1,6 @@
-"""Tiles per second of CPU time: `Slide.pictures` beside a loop of OpenSlide's `read_region`.
+"""On one core, tiles per second of CPU time: `Slide.pictures` beside a loop of OpenSlide's `read_region`.
 
-    python -m benchmarks.slide_reading slide.svs other.svs
+python benchmarks/slide_reading.py slide.svs other.svs
 
 A JPEG pyramid made from the first slide is timed too. Each run starts with empty caches.
 """
@@ -12,11 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import openslide
+import tifffile
+from common import machine, on_one_core
 from PIL import Image
 
 from dpatch.images.slides import open_slide
 from dpatch.images.slides.cache import PYRAMIDS, TILES
-from tests.slides import write_pyramid
 
 CASES = ((256, 256), (512, 256), (1024, 256), (224, 224), (256, 224))  # the sides of a box and of its tile
 
@@ -71,7 +72,12 @@ def jpeg_pyramid(source, folder, side):
     height, width = (min(length, side) for length in slide.size)
     pixels = next(slide.pictures([[0, 0, width, height]], [[height, width]])).values
     pixels = np.pad(pixels, ((0, side - height), (0, side - width), (0, 0)), mode="symmetric")
-    return write_pyramid(Path(folder) / "jpeg-pyramid.tif", pixels, tile=256, compression="jpeg")
+    image, path = Image.fromarray(pixels), str(Path(folder) / "jpeg-pyramid.tif")
+    with tifffile.TiffWriter(path) as file:
+        for factor in 1, 2, 4:
+            level = np.asarray(image.reduce(factor))
+            file.write(level, tile=(256, 256), compression="jpeg", subfiletype=int(factor > 1), metadata=None)
+    return path
 
 
 def main():
@@ -80,6 +86,8 @@ def main():
     parser.add_argument("--side", type=int, default=4096, help="of the part of each slide that is read")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
+    on_one_core()
+    print(machine(), end="\n\n")
     print("| Slide | Pixels | dpatch | OpenSlide | Ratio | Mean difference, of 255 |\n|" + " --- |" * 6)
     with tempfile.TemporaryDirectory() as folder:
         for path in (*options.slides, jpeg_pyramid(options.slides[0], folder, options.side)):

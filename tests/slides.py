@@ -94,3 +94,19 @@ def write_ome_zarr(path, array, mpp=None, version="0.5", names=None, tile=128, *
         image["multiscales"][0]["version"] = version
     group.attrs.update(image if version == "0.4" else {"ome": {"version": version} | image})
     return str(path)
+
+
+def noise(height, width, channels=3, dtype="uint8", seed=0):
+    return np.random.default_rng(seed).integers(1, 256, (height, width, channels)).astype(dtype)
+
+
+def read(slide, box, shape=None, channels=None):
+    """The values of one box, by default at its own size."""
+    (picture,) = slide.pictures([box], [(box[3], box[2]) if shape is None else shape], channels)
+    if isinstance(picture, Exception):
+        raise picture
+    return picture.values
+
+
+def whole(slide, channels=None):
+    return read(slide, (0, 0, *slide.size[::-1]), channels=channels)

@@ -12,7 +12,7 @@ from dpatch.images.files import read_bytes
 _DETECTIONS = ("detection", "cell", "tile", "pathdetectionobject", "pathcellobject", "pathtileobject")
 _GEOMETRIES = ("Point", "MultiPoint", "LineString", "MultiLineString", "Polygon", "MultiPolygon")
 _FARTHEST = 2**40
-_PAIRS = 2**18  # of an edge and a box, at a time
+_GROUP = 128  # boxes, and edges, at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,40 +34,34 @@ class Annotation:
             (starts < np.add(self.box[:2], self.box[2:])) & (starts + sides > self.box[:2]) & (sides > 0)
         )
         near = np.flatnonzero(touches.all(axis=1))
-        near = near[np.lexsort((boxes[near, 3], boxes[near, 1]))]
+        near = near[np.argsort(boxes[near, 1])]
         shares = np.zeros(len(boxes))
-        if not len(near):
-            return shares
         low, high = np.sort(self.edges[:, 1::2], axis=1).T
-        for row in np.split(near, np.flatnonzero(np.diff(boxes[near, 1::2], axis=0).any(axis=1)) + 1):
-            top, height = boxes[row[0], 1::2]
-            edges = _clipped(self.edges[(low < top + height) & (high > top)], top, top + height)
-            left, width = boxes[row, 0], boxes[row, 2]
-            areas = _area_before(edges, np.concatenate([left + width, left]))
-            shares[row] = (areas[: len(row)] - areas[len(row) :]) / (width * height)
+        for start in range(0, len(near), _GROUP):
+            group = near[start : start + _GROUP]
+            own = boxes[group]
+            edges = self.edges[(low < (own[:, 1] + own[:, 3]).max()) & (high > own[0, 1])]
+            for first in range(0, len(edges), _GROUP):
+                shares[group] += _swept(edges[first : first + _GROUP], own).sum(axis=1)
         return shares.round(7).clip(0, 1) + 0.0
 
 
-def _clipped(edges: np.ndarray, top: float, bottom: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The least x, the greatest x and the signed rise of each edge's part between two heights."""
+def _swept(edges: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """(boxes, edges): the share of a box that lies left of an edge, negative for an edge that runs up.
+
+    By Green's theorem, these add up over an outline to the share that it encloses.
+    """
     x0, y0, x1, y1 = edges.T
-    start, end, slope = y0.clip(top, bottom), y1.clip(top, bottom), (x1 - x0) / (y1 - y0)
+    left, top, width, height = boxes.T[:, :, None]
+    if (top == top[0]).all() and (height == height[0]).all():  # a row of tiles
+        top, height = top[:1], height[:1]
+    start, end, slope = y0.clip(top, top + height), y1.clip(top, top + height), (x1 - x0) / (y1 - y0)
     ends = x0 + (start - y0) * slope, x0 + (end - y0) * slope
-    return np.minimum(*ends), np.maximum(*ends), end - start
-
-
-def _area_before(edges: tuple[np.ndarray, np.ndarray, np.ndarray], limits: np.ndarray) -> np.ndarray:
-    """The region's area left of each limit, less a constant. By Green's theorem, that is -∮ max(limit - x, 0) dy."""
-    low, high, rise = edges
-    width = np.maximum(high - low, 1e-300)
-    areas = np.empty(len(limits))
-    step = max(1, _PAIRS // max(1, len(rise)))
-    for start in range(0, len(limits), step):
-        limit = limits[start : start + step, None]
-        passed = limit.clip(low, high) - low
-        mean_distance = passed * passed / (2 * width) + np.maximum(limit - high, 0)
-        areas[start : start + step] = -(mean_distance * rise).sum(axis=1)
-    return areas
+    low = np.minimum(*ends) - left
+    high = low + np.maximum(np.abs(ends[0] - ends[1]), 1e-6)
+    first, last = low.clip(0, width), high.clip(0, width)
+    swept = (last - first) * (first + last) / 2 + width * (np.maximum(high, width) - np.maximum(low, width))
+    return swept / ((high - low) * width) * ((end - start) / height)
 
 
 def read_annotations(path: str) -> list[Annotation]:

@@ -1,6 +1,7 @@
 """NumPy, Dask, Zarr and xarray arrays as slides."""
 
 import math
+import zlib
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dpatch.errors import InputError, UnreadableImage
+from dpatch.images.failures import one_line
 from dpatch.images.slides.levels import RGB, Level, Pixels, Pyramid, Tile, plain, plain_type
 from dpatch.images.slides.slide import Slide
 
@@ -25,30 +27,43 @@ class _ArrayLevel(Level):
     array: Any
 
     def load(self, tiles: Sequence[Tile]) -> Iterator[Pixels]:
-        parts = [self.array[self.extent(tile)] for tile in tiles]
-        if hasattr(self.array, "dask"):
-            import dask
+        if not hasattr(self.array, "dask"):
+            return map(self._sliced, tiles)
+        import dask
 
-            parts = dask.compute(*parts, scheduler="synchronous")
+        parts = dask.compute(*(self.array[self.extent(tile)] for tile in tiles), scheduler="synchronous")
         return (plain(np.atleast_3d(np.asarray(part))) for part in parts)
+
+    def _sliced(self, tile: Tile) -> Pixels:
+        try:
+            return plain(np.atleast_3d(np.asarray(self.array[self.extent(tile)])))
+        except (RuntimeError, ValueError, zlib.error) as error:  # as Zarr's codecs say it
+            if not hasattr(self.array, "store_path"):
+                raise
+            return UnreadableImage(f"damaged Zarr chunk: {one_line(error)}")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _ArraySlide(Slide):
     array: Any  # (height, width[, channels])
+    tile: tuple[int, int]
     corner: tuple[int, int] = (0, 0)  # of the array in the image, as (y, x)
 
     def around(self, boxes: np.ndarray) -> Slide:
         boxes = self._checked(boxes)
-        if not isinstance(self.array, np.ndarray):  # a lazy array holds no pixels
-            return self
         if not len(boxes):
-            return replace(self, array=self.array[:0, :0].copy())
+            return replace(self, array=np.empty((0, 0, len(self.channels)), self.array.dtype))
         # Enlarging looks one pixel past a box.
-        top, left = np.maximum(boxes[:, 1::-1].min(axis=0) - 1 - self.corner, 0).tolist()
-        bottom, right = ((boxes[:, 1::-1] + boxes[:, :1:-1]).max(axis=0) + 1 - self.corner).tolist()
-        corner = self.corner[0] + top, self.corner[1] + left
-        return replace(self, array=np.asarray(self.array[top:bottom, left:right]), corner=corner)
+        start = np.maximum(boxes[:, 1::-1].min(axis=0) - 1 - self.corner, 0)
+        end = (boxes[:, 1::-1] + boxes[:, :1:-1]).max(axis=0) + 1 - self.corner
+        if isinstance(self.array, np.ndarray):
+            part = np.asarray(self.array[start[0] : end[0], start[1] : end[1]])
+        elif hasattr(self.array, "dask"):
+            start -= start % self.tile
+            part = _culled(self.array[start[0] : end[0], start[1] : end[1]])
+        else:  # it only refers to its pixels
+            return self
+        return replace(self, array=part, corner=tuple((start + self.corner).tolist()))
 
     def _checked(self, boxes: np.ndarray) -> np.ndarray:
         boxes = super()._checked(boxes)
@@ -61,7 +76,7 @@ class _ArraySlide(Slide):
         level = _ArrayLevel(
             array=self.array,
             size=self.array.shape[:2],
-            tile=_tile_of(self.array),
+            tile=self.tile,
             depth=len(self.channels),
             dtype=plain_type(self.array.dtype),
             origin=self.corner,
@@ -96,6 +111,7 @@ def array_slide(array: Any, name: str = "image 0") -> Slide:
         is_scan=False,
         stamp="",
         array=array,
+        tile=_tile_of(array),
     )
 
 
@@ -122,6 +138,13 @@ def _from_xarray(array: Any, name: str) -> tuple[Any, tuple[str, ...]]:
     # `data` would load a variable that is read lazily from a file without Dask.
     is_at_hand = array.chunks is not None or getattr(array, "_in_memory", False)
     return array.data if is_at_hand else array.variable, names
+
+
+def _culled(array: Any) -> Any:
+    """A Dask array without the tasks, and so the pixels, of chunks that were sliced away."""
+    import dask
+
+    return dask.optimize(array)[0]
 
 
 def _tile_of(array: Any) -> tuple[int, int]:

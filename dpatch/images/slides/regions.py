@@ -77,16 +77,19 @@ def _plan(levels: Sequence[Level], box: list[int], shape: list[int], channels: i
     down = _in_tiles(max(1, pixels // min(across, len(x.source))), level.tile[0])
     if down * across > 4 * pixels:  # a huge tile, which stays decoded while it is read in parts
         down = max(1, pixels // across)
-    return _Plan(number, y, x, _cut(y.source, down), _cut(x.source, across))
+    # A part of an array is cut where the whole would be, so that its sums round alike.
+    above, before = (int(origin / scale) for origin, scale in zip(level.origin, level.scale, strict=True))
+    return _Plan(number, y, x, _cut(y.source, down, -above), _cut(x.source, across, -before))
 
 
 def _in_tiles(length: int, tile: int) -> int:
     return max(1, length // tile) * tile
 
 
-def _cut(whole: range, step: int) -> list[range]:
-    """At the multiples of `step`."""
-    cuts = [whole.start, *range((whole.start // step + 1) * step, whole.stop, step), whole.stop]
+def _cut(whole: range, step: int, origin: int) -> list[range]:
+    """At the multiples of `step` from `origin`."""
+    first = whole.start + step - (whole.start - origin) % step
+    cuts = [whole.start, *range(first, whole.stop, step), whole.stop]
     return [range(*ends) for ends in pairwise(cuts)]
 
 

@@ -12,6 +12,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 from dpatch.errors import UnreadableImage
 from dpatch.images import limits
 from dpatch.images.failures import decoding
+from dpatch.images.signatures import HEAD_BYTES, image_format
 from dpatch.images.slides.levels import RGB, Pyramid, chosen_frame
 from dpatch.images.slides.scanners import open_scan
 from dpatch.images.slides.storage import HeaderFile
@@ -20,7 +21,6 @@ from dpatch.images.slides.tiff_metadata import channel_names, tiff_mpp
 from dpatch.images.tiff import _ASSOCIATED_IMAGES, _OPTIONS, _without_previews
 from dpatch.images.tiff_page import _ALPHA, _ORIENTATION, _no_data, _stated_range
 
-_SIGNATURES = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
 _SCAN_SIDE = 2048
 _INDEX_BYTES = 100  # for each tile: tifffile keeps its place and length as Python's integers
 
@@ -28,7 +28,7 @@ _INDEX_BYTES = 100  # for each tile: tifffile keeps its place and length as Pyth
 def open_tiff(path: str, size: int, frames: str) -> Pyramid | None:
     """None for a file that is no TIFF, or one for the decoder of whole images."""
     with _header(path, size) as header:
-        if header.read(4) not in _SIGNATURES:
+        if image_format(header.read(HEAD_BYTES), path) != "TIFF":
             return None
         header.seek(0)
         with tifffile.TiffFile(header, name="slide.tif", size=size, **_OPTIONS) as file:  # type: ignore[arg-type]
@@ -58,7 +58,7 @@ def _pyramid(file: Any, path: str, size: int, frames: str) -> Pyramid | None:
     full = tags.imagelength, tags.imagewidth
     if min(full) < 1:
         raise UnreadableImage(f"has no pixels ({full[1]}x{full[0]})")
-    reduced = [level for level in _reduced(file, series) if np.array_equal(_page_grid(level), grid)]
+    reduced = [level for level in _reduced(file, series) if _has_pages(level, grid)]
     is_scan = file.is_svs or file.is_qpi or (bool(reduced) and max(full) > _SCAN_SIDE)
     if math.prod(grid.shape[:-1]) > 1 and not is_scan:
         return None
@@ -114,6 +114,10 @@ def _reduced(file: Any, series: Any) -> list[Any]:
         and not page.is_mask
         and _is_as_stored(page)
     ]
+
+
+def _has_pages(level: Any, grid: np.ndarray) -> bool:
+    return (own := _page_grid(level)) is not None and np.array_equal(own, grid)
 
 
 def _is_as_stored(tags: Any) -> bool:

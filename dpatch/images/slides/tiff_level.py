@@ -17,6 +17,8 @@ from dpatch.images.slides.storage import Span, read_spans
 _RAW_TILE = 128, 4096
 _RAW_REMOTE_BYTES = 2**20
 _WHITE = 255
+_CODESTREAM = b"\xff\x4f\xff\x51"
+_SECOND_COMPONENT_STEP = 46  # the place of that byte in a codestream
 
 
 class _Plane:
@@ -87,6 +89,18 @@ class _Uncompressed(_Stored):
         return np.frombuffer(data, self.stored_type).reshape(shape)
 
 
+class _AperioYCbCr(_Stored):
+    """The JPEG 2000 codec turns these into RGB only if their colour is subsampled."""
+
+    def _decoded(self, tile: Tile, data: bytes) -> np.ndarray:
+        from PIL import Image
+
+        pixels = super()._decoded(tile, data)
+        if not data.startswith(_CODESTREAM) or data[_SECOND_COMPONENT_STEP] != 1:
+            return pixels
+        return np.asarray(Image.frombytes("YCbCr", pixels.shape[1::-1], pixels.tobytes()).convert("RGB"))
+
+
 def tiff_level(path: str, file_size: int, pages: Sequence[Any], full: tuple[int, int]) -> Level:
     """From the pages that hold its channels."""
     tags = pages[0].keyframe
@@ -104,7 +118,8 @@ def tiff_level(path: str, file_size: int, pages: Sequence[Any], full: tuple[int,
         "dtype": plain_type(tags.dtype),
     }
     pixel = depth * tags.dtype.itemsize
-    if _is_plain(tags) and all(plane.lengths.all() for plane in planes):
+    strip_bytes = np.minimum(tile[0], height - tile[0] * np.arange(count)) * width * pixel
+    if _is_plain(tags) and all((plane.lengths >= strip_bytes).all() for plane in planes):
         rows = max(1, _RAW_REMOTE_BYTES // (width * pixel))
         return _Uncompressed(
             tile=(rows, width) if is_remote(path) else (_RAW_TILE[0], min(_RAW_TILE[1], width)),
@@ -113,7 +128,8 @@ def tiff_level(path: str, file_size: int, pages: Sequence[Any], full: tuple[int,
             **shared,
         )
     limits.check_size(*tile, pixel)
-    return _Stored(tile=tile, **shared)
+    is_luma = tags.compression == COMPRESSION.APERIO_JP2000_YCBC and pixel == depth == 3
+    return (_AperioYCbCr if is_luma else _Stored)(tile=tile, **shared)
 
 
 def _is_plain(tags: Any) -> bool:

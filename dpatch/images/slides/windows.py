@@ -36,12 +36,19 @@ def read_windows(
         for level, tile in sorted(key for key in needed if held[key] is None):
             absent[level].append(tile)
         for level, tiles in absent.items():
-            for tile, pixels in zip(tiles, levels[level].load(tiles), strict=True):
+            for tile, pixels in zip(tiles, _loaded(levels[level], tiles), strict=True):
                 held[level, tile] = pixels
                 if isinstance(pixels, np.ndarray):
                     cache.put((name, (level, tile)), pixels, levels[level].tile_bytes)
         for window, keys in batch:
             yield _assembled(levels[window.level], window, {key[1]: held[key] for key in keys}, channels)
+
+
+def _loaded(level: Level, tiles: list[Tile]) -> list[Pixels]:
+    try:
+        return list(level.load(tiles))
+    except UnreadableImage as error:  # the file has gone
+        return [UnreadableImage(str(error))] * len(tiles)
 
 
 def _batches(

@@ -22,14 +22,14 @@ from dpatch.images.slides.storage import REQUESTS_AT_ONCE, read_part
 
 
 class _Files(Store):
-    """A folder, for one batch of reads. Each part is fetched once, such as the index of a shard."""
+    """A folder, for one batch of reads. A shard's index, at either end of its file, is fetched once."""
 
     supports_writes = supports_deletes = supports_listing = supports_partial_writes = False  # type: ignore[assignment]
 
     def __init__(self, folder: str, pool: ThreadPoolExecutor) -> None:
         super().__init__(read_only=True)
         self._folder, self._pool = folder, pool
-        self._parts: dict[tuple[str, int | None, int | None], Future[bytes]] = {}
+        self._indexes: dict[tuple[str, int | None, int | None], Future[bytes]] = {}
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -39,10 +39,10 @@ class _Files(Store):
         if hasattr(byte_range, "suffix"):
             start = -byte_range.suffix
         part = f"{self._folder}/{key}", start, getattr(byte_range, "end", None)
-        if part not in self._parts:
-            self._parts[part] = self._pool.submit(read_part, *part)
+        fetch = self._indexes.get(part) or self._pool.submit(read_part, *part)
+        if start is not None and start <= 0:
+            self._indexes[part] = fetch
         try:
-            fetch = self._parts[part]
             data = fetch.result() if fetch.done() else await asyncio.wrap_future(fetch)
         except MissingFile:
             return None
@@ -85,8 +85,8 @@ def _run(work: Coroutine[Any, Any, Any]) -> Any:
         loop.close()
 
 
-def zarr_array(metadata: dict[str, Any], folder: str = "", pool: ThreadPoolExecutor | None = None) -> Any:
-    return zarr.AsyncArray(dict(metadata), StorePath(_Files(folder, pool or _InThisThread())))
+def zarr_array(metadata: Any, folder: str = "", pool: ThreadPoolExecutor | None = None) -> Any:
+    return zarr.AsyncArray(metadata.copy(), StorePath(_Files(folder, pool or _InThisThread())))
 
 
 @dataclass(kw_only=True, eq=False)
@@ -97,10 +97,17 @@ class ZarrLevel(Level):
     frame: dict[int, int]  # the position along each of those others
 
     def load(self, tiles: Sequence[Tile]) -> Iterator[Pixels]:
-        async def every(array: Any) -> list[Any]:
-            return await asyncio.gather(*(self._tile(array, tile) for tile in tiles), return_exceptions=True)
+        at_once = REQUESTS_AT_ONCE if is_remote(self.folder) else 1
+        turns = asyncio.Semaphore(at_once)  # a chunk of many planes is far larger than its tile
 
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) if is_remote(self.folder) else _InThisThread() as pool:
+        async def one(array: Any, tile: Tile) -> np.ndarray:
+            async with turns:
+                return await self._tile(array, tile)
+
+        async def every(array: Any) -> list[Any]:
+            return await asyncio.gather(*(one(array, tile) for tile in tiles), return_exceptions=True)
+
+        with ThreadPoolExecutor(at_once) if at_once > 1 else _InThisThread() as pool:
             results = _run(every(zarr_array(self.metadata, self.folder, pool)))
         for result in results:
             if isinstance(result, UnreadableImage):
