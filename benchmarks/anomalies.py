@@ -7,7 +7,6 @@ FOLDER holds SET.npz from benchmarks/patchcore.py, run on one core too. Times ar
 
 import argparse
 import multiprocessing
-import resource
 import tempfile
 import time
 import warnings
@@ -55,7 +54,8 @@ def fit_and_save(folder, target):
     """In a process of its own, whose peak memory is that of the fit."""
     detector, seconds = fitted(folder / "train/good")
     detector.save(target)
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    # `getrusage` would give the parent's peak, if that is higher.
+    return seconds, 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def every_image(folder):

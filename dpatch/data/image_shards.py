@@ -1,6 +1,7 @@
 """Images in a segment: one flat array of pixels, with each image's offset, shape, range and mask."""
 
 import copy
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any, TypedDict, TypeVar
 import numpy as np
 
 from dpatch.data.groups import Groups, pixel_digest
-from dpatch.errors import StoreError, UnreadableImage
+from dpatch.errors import InputError, StoreError, UnreadableImage
 from dpatch.images import Picture, working_image
 from dpatch.images.slides import open_slide
 from dpatch.runtime.cache import opened
@@ -152,24 +153,41 @@ def _groups_in(segment: Segment) -> list[str]:
     return segment.notes.get("groups") or [""] * len(segment.notes["paths"])
 
 
-def _from_slide(path: str, tile: Tile, how: Reference, shape: list[int]) -> Picture:
-    mend = "put the slide back, or take it out with `dpatch remove`"
+def _from_slide(path: str, tiles: Sequence[tuple[Tile, Reference, list[int]]]) -> Iterator[Picture]:
+    """Working images of these shapes, from tiles that are read alike."""
+    (first, reading, _), mend = tiles[0], "put the slide back, or take it out with `dpatch remove`"
+    boxes, shapes = np.array([tile.box for tile, *_ in tiles]), np.array([how.shape for _, how, _ in tiles])
     try:
-        if not (slide := open_slide(path, how.frames)) or slide.size != tile.size:
+        if not (slide := open_slide(path, reading.frames)) or slide.size != first.size:
             raise UnreadableImage("it is another image now")
-        if isinstance(
-            read := next(slide.pictures(np.array([tile.box]), np.array([how.shape]), how.channels or None)),
-            UnreadableImage,
+        for (_, how, shape), read in zip(
+            tiles, slide.pictures(boxes, shapes, reading.channels or None), strict=True
         ):
-            raise read
-        image = working_image(read, how.bounds, (shape[0], shape[1]), shape[2] > 1)
-        if abs(image.mean() - how.mean) > _SAME_MEAN:
-            raise UnreadableImage("it is another image now")
-    except (UnreadableImage, ValueError, IndexError) as error:
+            if isinstance(read, UnreadableImage):
+                raise read
+            image = working_image(read, how.bounds, (shape[0], shape[1]), shape[2] > 1)
+            if abs(image.mean() - how.mean) > _SAME_MEAN:
+                raise UnreadableImage("it is another image now")
+            yield Picture(_rounded(image) if how.in_bytes else image, (0, 1))
+    except (UnreadableImage, InputError) as error:
         raise StoreError(
             f"this needs the slide {path}, whose pixels the model does not hold: {error}; {mend}"
         ) from None
-    return Picture(_rounded(image) if how.in_bytes else image, (0, 1))
+
+
+def _referred(
+    paths: Sequence[str], tiles: Sequence[Tile | None], shapes: Sequence[list[int]]
+) -> Iterator[Picture]:
+    """The pictures of those tiles whose pixels lie in their slides, in order."""
+    rows = [
+        (path, (tile, tile.reference, shape))
+        for path, tile, shape in zip(paths, tiles, shapes, strict=True)
+        if tile and tile.reference
+    ]
+    for (path, *_), run in itertools.groupby(
+        rows, lambda row: (row[0], row[1][1].channels, row[1][1].frames)
+    ):
+        yield from _from_slide(path, [own for _, own in run])
 
 
 def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | None = None) -> Iterator[Entry]:
@@ -185,10 +203,12 @@ def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | No
         parts = [whole[start:stop] for start, stop in spans]
     else:
         parts = segment.ranges("pixels", spans)
-    for row, part, missing in zip(rows, parts, read_masks(segment, rows), strict=True):
-        tile = as_typed(segment.notes["tiles"][row], Tile | None) if "tiles" in segment.notes else None  # type: ignore[arg-type]
+    listed = segment.notes.get("tiles")
+    tiles = as_typed([listed and listed[row] for row in rows], list[Tile | None])
+    referred = _referred([segment.notes["paths"][row] for row in rows], tiles, [shapes[row] for row in rows])
+    for row, part, missing, tile in zip(rows, parts, read_masks(segment, rows), tiles, strict=True):
         if tile and tile.reference:
-            picture = _from_slide(segment.notes["paths"][row], tile, tile.reference, shapes[row])
+            picture = next(referred)
         else:
             values, (low, high) = (
                 part.reshape(shapes[row]).astype(segment.notes["types"][row], copy=False),

@@ -135,6 +135,9 @@ def _list_folder(folder: str, need_labels: bool) -> Listing:
     files = [
         found._replace(content=Content.IMAGE) if _is_slide(found) else found for found in find_files(folder)
     ]
+    # A MIRAX slide keeps its pixels in a folder of its own name.
+    if inner := tuple(found.name[:-5] + "/" for found in files if found.name.lower().endswith(".mrxs")):
+        files = [found for found in files if not found.name.startswith(inner)]
     member = locations.split_member(folder)
     if member and not member[0]:
         wrapper, files = _unwrap(files)

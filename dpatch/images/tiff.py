@@ -19,15 +19,15 @@ from dpatch.images.signatures import CAMERA_RAW, unsupported
 from dpatch.images.tiff_page import check_header, interpret, read_page
 
 # No other file is opened, and pages are not taken to be alike because a few of them are.
-_OPTIONS: dict[str, Any] = {"_multifile": False, "is_mmstack": False, "is_ndtiff": False, "is_uniform": False}
-_ASSOCIATED_IMAGES = {"thumbnail", "label", "macro", "overview", "map", "label image", "macro image"}
+OPTIONS: dict[str, Any] = {"_multifile": False, "is_mmstack": False, "is_ndtiff": False, "is_uniform": False}
+ASSOCIATED_IMAGES = {"thumbnail", "label", "macro", "overview", "map", "label image", "macro image"}
 _SENSOR_DATA = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 
 _Read = Callable[[int], Picture]
 
 
 def decode_tiff(data: bytes, frames: str) -> Picture:
-    with tifffile.TiffFile(io.BytesIO(data), **_OPTIONS) as file:
+    with tifffile.TiffFile(io.BytesIO(data), **OPTIONS) as file:
         if not file.pages:
             raise UnreadableImage("damaged TIFF: it has no pages")
         if len(file.pages) > limits.MAX_FRAMES:  # sorting so many into series would take minutes
@@ -36,8 +36,8 @@ def decode_tiff(data: bytes, frames: str) -> Picture:
             series.keyframe.photometric in _SENSOR_DATA for series in file.series
         ):
             raise UnreadableImage(unsupported(CAMERA_RAW))
-        named = [series for series in file.series if series.name.lower() not in _ASSOCIATED_IMAGES]
-        images = _without_previews(named or file.series, lambda series: series.keyframe)
+        named = [series for series in file.series if series.name.lower() not in ASSOCIATED_IMAGES]
+        images = without_previews(named or file.series, lambda series: series.keyframe)
         if all(map(_states_axes, images)):
             planes = sum(series.size // series.keyframe.size for series in images)
             if len(images) > 1 and frames in ("mean", "max"):
@@ -58,7 +58,7 @@ def _present(series: Any) -> list[Any]:
     return [page for page in series if page is not None]
 
 
-def _without_previews(images: list[Any], page_of: Callable[[Any], Any]) -> list[Any]:
+def without_previews(images: list[Any], page_of: Callable[[Any], Any]) -> list[Any]:
     """Without masks, and without small copies, whether or not they are marked as such."""
     marked = [page_of(image).is_reduced or page_of(image).is_mask for image in images]
     unmarked = [image for image, is_marked in zip(images, marked, strict=True) if not is_marked]
@@ -80,7 +80,7 @@ def _is_small_copy(page: Any, full: Any) -> bool:
 
 
 def _from_pages(pages: list[Any], data: bytes, frames: str) -> Picture:
-    pages = _without_previews(pages, lambda page: page)
+    pages = without_previews(pages, lambda page: page)
     return one_frame(
         lambda index: read_page(pages[index], data, frames, len(pages)), len(pages), frames, "pages"
     )

@@ -12,9 +12,9 @@ from dpatch.images import limits, pillow
 from dpatch.images.frames import check_unmixed, from_bands, one_frame
 from dpatch.images.picture import Picture, Range, full_scale, make_picture, mirrored, upright
 
-_ORIENTATION, _GDAL_NODATA = 274, 42113
+ORIENTATION, _GDAL_NODATA = 274, 42113
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
-_ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 
 def read_page(page: Any, data: bytes, frames: str, count: int, following: int = 0) -> Picture:
@@ -58,18 +58,18 @@ def check_header(page: Any, file_size: int) -> None:
 
 def interpret(page: Any, samples: np.ndarray, frames: str, count: int = 1) -> Picture:
     """Give (H, W, C) samples, one of `count` frames, the meaning that the page's tags state."""
-    return upright(_as_stored(page, samples, frames, count), page.tags.valueof(_ORIENTATION))
+    return upright(_as_stored(page, samples, frames, count), page.tags.valueof(ORIENTATION))
 
 
 def _as_stored(page: Any, samples: np.ndarray, frames: str, count: int) -> Picture:
-    no_data = _no_data(page)
+    no_data = no_data_of(page)
     if page.photometric == PHOTOMETRIC.PALETTE:
         colours = page.colormap.T
         colours = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
         indices = samples[:, :, 0]
         missing = make_picture(indices, no_data=no_data).missing
         return replace(make_picture(np.take(colours, indices, axis=0)), missing=missing)
-    stated = _stated_range(page, samples.dtype)
+    stated = stated_range(page, samples.dtype)
     if page.photometric == PHOTOMETRIC.MINISWHITE:
         samples = samples.copy()
         stated = _invert_grey(samples, stated)
@@ -92,7 +92,7 @@ def _is_filler(band: np.ndarray, stated: Range | None) -> bool:
 
 def _is_alpha(page: Any, band: np.ndarray, stated: Range | None) -> bool:
     """Writers declare any fourth band as alpha unless told otherwise. A real one is somewhere clear or opaque."""
-    if not page.extrasamples or page.extrasamples[-1] not in _ALPHA:
+    if not page.extrasamples or page.extrasamples[-1] not in ALPHA:
         return False
     low, high = float(band.min()), float(band.max())
     return low == high or low == 0 or high == _opaque(band, stated)
@@ -102,7 +102,7 @@ def _opaque(band: np.ndarray, stated: Range | None) -> float:
     return stated[1] if stated else full_scale(float(band.max()))
 
 
-def _no_data(page: Any) -> float | None:
+def no_data_of(page: Any) -> float | None:
     """tifffile's `nodata` is 0 where the tag is absent."""
     try:
         return float(page.tags.valueof(_GDAL_NODATA, "").replace(",", "."))
@@ -115,7 +115,7 @@ def _from_ycbcr(page: Any, data: bytes) -> Picture:
     import imagecodecs
 
     picture = make_picture(imagecodecs.tiff_decode(_starting_at(page, data), asrgb=True)[..., :3])
-    orientation = page.keyframe.tags.valueof(_ORIENTATION)
+    orientation = page.keyframe.tags.valueof(ORIENTATION)
     return upright(upright(picture, orientation - 4), orientation) if orientation in (5, 6, 7, 8) else picture
 
 
@@ -126,7 +126,7 @@ def _starting_at(page: Any, data: bytes) -> bytes:
     return b"".join((data[: layout.offsetsize], pointer, memoryview(data)[2 * layout.offsetsize :]))
 
 
-def _stated_range(page: Any, dtype: np.dtype) -> Range | None:
+def stated_range(page: Any, dtype: np.dtype) -> Range | None:
     bits = page.bitspersample
     if dtype.kind == "u" and isinstance(bits, int) and bits < 8 * dtype.itemsize:
         return 0.0, 2.0**bits - 1

@@ -18,8 +18,8 @@ from dpatch.images.slides.scanners import open_scan
 from dpatch.images.slides.storage import HeaderFile
 from dpatch.images.slides.tiff_level import tiff_level
 from dpatch.images.slides.tiff_metadata import channel_names, tiff_mpp
-from dpatch.images.tiff import _ASSOCIATED_IMAGES, _OPTIONS, _without_previews
-from dpatch.images.tiff_page import _ALPHA, _ORIENTATION, _no_data, _stated_range
+from dpatch.images.tiff import ASSOCIATED_IMAGES, OPTIONS, without_previews
+from dpatch.images.tiff_page import ALPHA, ORIENTATION, no_data_of, stated_range
 
 _SCAN_SIDE = 2048
 _INDEX_BYTES = 100  # for each tile: tifffile keeps its place and length as Python's integers
@@ -31,7 +31,7 @@ def open_tiff(path: str, size: int, frames: str) -> Pyramid | None:
         if image_format(header.read(HEAD_BYTES), path) != "TIFF":
             return None
         header.seek(0)
-        with tifffile.TiffFile(header, name="slide.tif", size=size, **_OPTIONS) as file:  # type: ignore[arg-type]
+        with tifffile.TiffFile(header, name="slide.tif", size=size, **OPTIONS) as file:  # type: ignore[arg-type]
             if not file.pages:
                 raise UnreadableImage("damaged TIFF: it has no pages")
             if not (file.is_ndpi or file.is_scn or file.is_bif or file.is_philips):
@@ -78,7 +78,7 @@ def _pyramid(file: Any, path: str, size: int, frames: str) -> Pyramid | None:
         is_rgb=is_rgb,
         is_scan=is_scan,
         mpp=tiff_mpp(file, series),
-        range=_stated_range(tags, tags.dtype),
+        range=stated_range(tags, tags.dtype),
         index_bytes=2**16
         + _INDEX_BYTES * sum(len(page.dataoffsets) for own in pages for page in own if page),
     )
@@ -89,8 +89,8 @@ def _only_image(file: Any) -> Any:
         return None
     if file.is_svs or file.is_qpi:
         return file.series[0]
-    named = [series for series in file.series if series.name.lower() not in _ASSOCIATED_IMAGES]
-    images = _without_previews(named or file.series, lambda series: series.keyframe)
+    named = [series for series in file.series if series.name.lower() not in ASSOCIATED_IMAGES]
+    images = without_previews(named or file.series, lambda series: series.keyframe)
     is_raw = any(own.keyframe.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW) for own in file.series)
     return images[0] if len(images) == 1 and not is_raw else None
 
@@ -124,7 +124,7 @@ def _is_as_stored(tags: Any) -> bool:
     """Whether the samples that the codec gives are the picture."""
     if tags.dtype is None or tags.dtype.kind not in "uif" or tags.imagedepth > 1:
         return False
-    if tags.tags.valueof(_ORIENTATION) in range(2, 9) or _no_data(tags) is not None:
+    if tags.tags.valueof(ORIENTATION) in range(2, 9) or no_data_of(tags) is not None:
         return False
     if tags.compression == COMPRESSION.OJPEG or not isinstance(tags.bitspersample, int):
         return False
@@ -133,7 +133,7 @@ def _is_as_stored(tags: Any) -> bool:
         return is_converted and tags.samplesperpixel == 3
     if tags.photometric == PHOTOMETRIC.RGB:
         return tags.samplesperpixel == 3
-    return tags.photometric == PHOTOMETRIC.MINISBLACK and not set(tags.extrasamples) & set(_ALPHA)
+    return tags.photometric == PHOTOMETRIC.MINISBLACK and not set(tags.extrasamples) & set(ALPHA)
 
 
 def _page_grid(series: Any) -> np.ndarray | None:
