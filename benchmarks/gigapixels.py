@@ -6,6 +6,7 @@
 Each tile of a pyramid is another crop of a test image, so that few patches are equal. FOLDER keeps what is made.
 """
 
+import itertools
 import json
 import sys
 import time
@@ -96,9 +97,8 @@ def pyramid(data, folder, gigapixels):
             same = measured(f"search {number}", watch, index.search, slide, box)
             kind = measured(f"search {number} for the kind", watch, index.search, slide, box, kind=True)
             classes = [layout[one.region.pixels[1] // TILE, one.region.pixels[0] // TILE] for one in kind]
-            print(
-                f"    asked {box}, found {same[0].region.pixels}; {classes.count(layout[y // TILE, x // TILE])} of its class"
-            )
+            alike = classes.count(layout[y // TILE, x // TILE])
+            print(f"    asked {tuple(map(int, box))}, found {same[0].region.pixels}; {alike} of its class")
         measured("map", watch, predict_with_maps, model, slide, folder / "maps")
     names = sorted(path.name for path in (data / "rsscn7/test").iterdir())
     rows = np.loadtxt(f"{slide}.csv", str, delimiter=",", skiprows=1, usecols=1)
@@ -112,7 +112,7 @@ def pyramid(data, folder, gigapixels):
 
 
 def kinds(data, folder, part):
-    """Tiles do not line up with the scenes. A region is of the class at its centre."""
+    """With tiles that line up with the scenes, and tiles that do not. A region is of the class at its centre."""
     images = [(label, image) for label, some in enumerate(scenes(data, part)) for image in some]
     rng, side = np.random.default_rng(0), images[0][1].width
     order = rng.permutation(len(images)).reshape(-1, 20)
@@ -120,9 +120,9 @@ def kinds(data, folder, part):
     Image.fromarray(np.vstack([np.hstack([images[n][1] for n in row]) for row in order])).save(
         mosaic := folder / f"{part}.png"
     )
-    for network in ("none", "dinov2-small"):
+    for network, tile in itertools.product(("none", "dinov2-small"), (side, TILE)):
         index = dpatch.index_images(
-            mosaic, folder / f"{part}-{network}.zarr", tile=TILE, network=network, overwrite=True
+            mosaic, folder / f"{part}-{network}.zarr", tile=tile, network=network, overwrite=True
         )
         hits, started = [], time.process_time()
         for row, column in np.argwhere(order < len(images))[rng.permutation(order.size)[:70]]:
@@ -134,7 +134,12 @@ def kinds(data, folder, part):
             hits.append(sum(layout[y, x] == layout[row, column] for x, y in centres))
         print(
             json.dumps(
-                {"network": network, "of 10": np.mean(hits), "CPU-s": (time.process_time() - started) / 70}
+                {
+                    "network": network,
+                    "tile": tile,
+                    "of 10": np.mean(hits),
+                    "CPU-s": (time.process_time() - started) / 70,
+                }
             )
         )
 
