@@ -16,7 +16,9 @@ from dpatch.images.folders import Content, Found, find_files
 from dpatch.images.listed import Listing
 from dpatch.images.named import locate
 from dpatch.images.npz import ImageSets
+from dpatch.images.outlined import annotated, is_geojson, list_slide
 from dpatch.images.signatures import HEAD_BYTES, image_format, named_as_image, suffix_of
+from dpatch.images.slides import is_ome_zarr, may_be_slide
 from dpatch.images.tables.options import TableOptions
 from dpatch.images.tables.reading import list_table
 
@@ -61,6 +63,9 @@ def _list(source: str, need_labels: bool, options: TableOptions) -> Listing:
             return _list_rows(archive, name, member[1], need_labels)
     else:
         is_folder = _is_folder(source)
+    if not member and (is_ome_zarr(source) if is_folder else may_be_slide(source) or is_geojson(source)):
+        options.refuse_for(source)
+        return list_slide(source, need_labels)
     if not is_folder:
         return _list_file(source, need_labels, options)
     options.refuse_for(source)
@@ -127,7 +132,12 @@ def _list_rows(sets: ImageSets, part: str, file: str, need_labels: bool) -> List
 
 
 def _list_folder(folder: str, need_labels: bool) -> Listing:
-    files = find_files(folder)
+    files = [
+        found._replace(content=Content.IMAGE) if _is_slide(found) else found for found in find_files(folder)
+    ]
+    # A MIRAX slide keeps its pixels in a folder of its own name.
+    if inner := tuple(found.name[:-5] + "/" for found in files if found.name.lower().endswith(".mrxs")):
+        files = [found for found in files if not found.name.startswith(inner)]
     member = locations.split_member(folder)
     if member and not member[0]:
         wrapper, files = _unwrap(files)
@@ -142,6 +152,15 @@ def _list_folder(folder: str, need_labels: bool) -> Listing:
         )
     names = [image.name for image in images]
     tops, parts = list(map(classes.top_folder, names)), classes.find_parts(names)
+    outlines = {found.path for found in passed if is_geojson(found.name)}
+    passed = [found for found in passed if found.path not in outlines]
+    if (
+        need_labels
+        and outlines
+        and not parts
+        and (listing := annotated([one.path for one in images], [one.stamp for one in images], outlines))
+    ):
+        return listing
     if need_labels:
         classes.check_classes(folder, names, parts)
     if passed:
@@ -162,6 +181,12 @@ def _list_folder(folder: str, need_labels: bool) -> Listing:
         [image.stamp for image, _ in first.values()],
         held_out=classes.parts_message(folder, parts) if parts else "",
     )
+
+
+def _is_slide(found: Found) -> bool:
+    if found.content is Content.STORE:
+        return not locations.split_member(found.path) and is_ome_zarr(found.path)
+    return may_be_slide(found.name)
 
 
 def _counts(found: Found) -> bool:
