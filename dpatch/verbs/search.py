@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dpatch.data.image_shards import as_image, read_images
-from dpatch.data.regions import UsersImage, entries_of, region_of
+from dpatch.data.regions import UsersImage, checked_box, checked_k, entries_of, region_of
 from dpatch.data.sources import Source
 from dpatch.errors import InputError
 from dpatch.features.alignment import Fit, align, is_near, separate, template_of
@@ -100,24 +99,6 @@ def _best(judged: list[_Judged], k: int) -> list[_Judged]:
     return (apart[:1] + sorted(apart[1:], key=lambda one: -one.similarity))[:k]
 
 
-def _checked_box(box: Any, size: tuple[int, int]) -> tuple[int, int, int, int]:
-    """`box` is four numbers, or the text X,Y,W,H, or None for the whole image."""
-    if box is None:
-        return 0, 0, size[1], size[0]
-    try:
-        x, y, width, height = (
-            round(float(part)) for part in (box.split(",") if isinstance(box, str) else box)
-        )
-    except (ValueError, TypeError, OverflowError):
-        raise InputError(f"the box cannot be {box!r}; give X,Y,W,H in pixels, such as 10,20,64,48") from None
-    if min(x, y) < 0 or min(width, height) < 2 or x + width > size[1] or y + height > size[0]:
-        raise InputError(
-            f"the box {x},{y},{width},{height} does not fit the image, which is {size[1]} wide and {size[0]} "
-            "high; give X,Y,W,H inside it, with sides of at least 2"
-        )
-    return x, y, width, height
-
-
 def _shapes(size: tuple[int, int], usual: float, area: float, least_side: int) -> list[tuple[int, int]]:
     """The sizes to try, in steps from the factor `usual`: from about one patch to more than a whole image."""
     largest = math.sqrt(_LARGEST * area / (size[0] * size[1]))
@@ -136,14 +117,13 @@ class Query:
 
     @staticmethod
     def of(source: Source, row: int, model: Model, box: Any, k: int) -> "Query":
-        if isinstance(k, bool) or not isinstance(k, numbers.Integral) or k < 1:
-            raise InputError(f"k cannot be {k!r}; give a whole number of at least 1")
+        k = checked_k(k)
         image = UsersImage.of(source, row, model.preparation)
-        box = _checked_box(box, image.size)
+        box = checked_box(box, image.size)
         values = known_pixels(image.cut(*box).picture)
         if (values == values[:1]).all():
             raise InputError("the query is all one shade; give an image or a box with some detail")
-        return Query(image, box, int(k))
+        return Query(image, box, k)
 
 
 def queries_of(source: Source, model: Model, box: Any = None, k: int = 10) -> Iterator[Query]:
