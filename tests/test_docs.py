@@ -1,7 +1,8 @@
 """Runs the `sh`, `bash` and `python` blocks of each page, in order, in a folder of that page's own.
 
 The folder holds 16×16 digits, as `images/train/3/000.png` to `019.png` and `images/test/3/000.png` to
-`004.png` for each digit; and washers in MVTec's layout, as `parts/`.
+`004.png` for each digit; and washers in MVTec's layout, as `parts/`; and `slides/train/a.svs`,
+with annotations, and `slides/test/b.svs`.
 A page's Python blocks share their names. On the line above a block:
 
     <!-- not run: needs a cluster -->     skips it, for the reason given
@@ -20,6 +21,8 @@ import pytest
 from PIL import Image
 
 from tests.parts import write_parts
+from tests.slides import write_svs
+from tests.textures import tissue, write_annotations
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(
@@ -50,6 +53,10 @@ def workplace(digits, tmp_path, monkeypatch):
             for number, row in enumerate(np.flatnonzero(labels == digit)[:count]):
                 Image.fromarray(images[row]).resize((16, 16)).save(folder / f"{number:03d}.png")
     write_parts(tmp_path / "parts", train=20, test=2)
+    for seed, name in enumerate(("train/a", "test/b")):
+        (slide := tmp_path / f"slides/{name}.svs").parent.mkdir(parents=True)
+        write_svs(slide, tissue(seed), mpp=0.5)
+    write_annotations(tmp_path / "slides/train/a.geojson")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
