@@ -41,7 +41,8 @@ class Indexing:
         options = recipe_options(source, options)
         seen = survey(source, options.get("frames", "refuse"))
         options |= seen.options
-        size = options.get("size", min(seen.shorter_side, 2 * SEARCH_SIDE))
+        # A tile is read again from its slide for each use, and then needs no scaling.
+        size = options.get("size", options.get("tile") or min(seen.shorter_side, 2 * SEARCH_SIDE))
         recipe = search_recipe(options.get("height") or size or seen.shorter_side)
         if "network" in options:
             recipe |= TOKENS | {"size": NETWORK_SIDE, "network_size": 0, "stride": 1}
