@@ -11,7 +11,7 @@ import numpy as np
 from common import CALTECH_TASKS, fashion, machine, markdown, split_of
 
 from dpatch import PatchClassifier
-from dpatch.data.sources import open_source
+from dpatch.data.given import open_source
 from dpatch.model.calibration import Trainee
 from dpatch.model.training import Training
 from dpatch.runtime.session import session

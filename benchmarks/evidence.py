@@ -1,6 +1,6 @@
 """How far explanations, search and audit can be trusted: the figures of docs/explain.md.
 
-python benchmarks/evidence.py DATA [occlusion] [clusters] [crops] [copies] [labels] [--out FOLDER]
+python benchmarks/evidence.py DATA [occlusion] [clusters] [crops] [labels] [--out FOLDER]
 
 DATA holds coil-occluded, caltech and usps, each with train/<class>/ and test/<class>/.
 """
@@ -75,19 +75,6 @@ def crops(data: Path, out: Path) -> Iterator[str]:
         yield f"{preset}: the source is first for {found_first(model, files_in(train), out)} of 200 crops"
 
 
-def copies(data: Path, out: Path) -> Iterator[str]:
-    rng, files, planted = np.random.default_rng(0), files_in(data / "caltech" / "train"), set()
-    for number in rng.choice(len(files), 50, replace=False):
-        with Image.open(files[number]) as image:
-            factor, path = 2 ** rng.uniform(-1.3, 1), out / f"copy-{number}.jpg"
-            image.resize((round(image.width * factor), round(image.height * factor))).save(path, quality=75)
-        planted.add(frozenset((str(path), str(files[number]))))
-    everything = sorted({*map(str, files)}.union(*planted))
-    audit = dpatch.index_images(everything, out / "planted.zarr", index="scan", overwrite=True).audit()
-    found = {frozenset((pair.path, pair.original)) for pair in audit.duplicates}
-    yield f"{len(found & planted)} of {len(planted)} planted copies are found, and {len(found - planted)} other pairs"
-
-
 def labels(data: Path, out: Path) -> Iterator[str]:
     rng, files = np.random.default_rng(0), files_in(data / "usps" / "train")
     names, numbers = np.unique([file.parent.name for file in files], return_inverse=True)
@@ -101,7 +88,7 @@ def labels(data: Path, out: Path) -> Iterator[str]:
         yield f"{preset}: {len(hits)} of the first {len(changed)} suspects had their label changed"
 
 
-PARTS = {part.__name__: part for part in (occlusion, clusters, crops, copies, labels)}
+PARTS = {part.__name__: part for part in (occlusion, clusters, crops, labels)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

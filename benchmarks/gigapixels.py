@@ -69,7 +69,7 @@ def measured(name, watch, work, *arguments, **options):
 
 
 def predict_with_maps(model, slide, folder):
-    from dpatch.data.sources import open_source
+    from dpatch.data.given import open_source
     from dpatch.model.model import Model
     from dpatch.runtime.session import session
     from dpatch.settings import Settings

@@ -11,7 +11,7 @@ import matplotlib.figure
 import numpy as np
 from common import CALTECH_TASKS, DOCS, markdown, split_of
 
-from dpatch.data.sources import open_source
+from dpatch.data.given import open_source
 from dpatch.model.training import Training
 from dpatch.runtime.session import session
 from dpatch.settings import TANGENTS, Settings

@@ -25,7 +25,7 @@ import psutil
 import zarr
 from common import fashion, machine, split_of, timed
 
-from dpatch.data.sources import open_source
+from dpatch.data.given import open_source
 from dpatch.model.plan import plan, readable_bytes
 from dpatch.model.training import Training
 from dpatch.runtime.runner import ThreadRunner

@@ -11,12 +11,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from dpatch.data.given import open_source
 from dpatch.data.regions import shown_images
-from dpatch.data.sources import Source, open_source
+from dpatch.data.sources import Source
 from dpatch.errors import DpatchWarning, InputError
 from dpatch.model.copies import Packed, copy_model, temporary_copy
 from dpatch.model.model import Model
-from dpatch.model.scale import samples_for
 from dpatch.model.searchable import Searchable, searchable
 from dpatch.model.training import Training, training_samples
 from dpatch.results import Audit
@@ -94,9 +94,7 @@ class PatchEstimator(BaseEstimator, _Parameters):
         least = audit.threshold_for(self._reader, similarity)
         others = None if images is None else self._open(images, table)
         with session(self._run) as job:
-            return audit.audit(
-                job, self._searchable(job), least, others and samples_for(job, self._reader, others)
-            )
+            return audit.audit(job, self._searchable(job), least, others)
 
     def add(
         self, images: Any, labels: Any = None, groups: Any = None, *, replace: bool = False, **table: Any
@@ -107,7 +105,13 @@ class PatchEstimator(BaseEstimator, _Parameters):
         """
         check_is_fitted(self)
         source = self._open(
-            images, table, labels=labels, groups=groups, need_labels=self.model_.classifies, training=True
+            images,
+            table,
+            labels=labels,
+            groups=groups,
+            need_labels=self.model_.classifies,
+            training=True,
+            annotated=self.model_.detects,
         )
         with session(self._run) as job:
             grown = add(job, self.model_.store, source, self._reader.overrides, replace)
@@ -137,7 +141,13 @@ class PatchEstimator(BaseEstimator, _Parameters):
                 "PatchClassifier has the task classify, and PatchDetector anomaly; leave task out"
             )
         source = open_source(
-            images, labels, groups=groups, need_labels=classifies, training=True, options=options
+            images,
+            labels,
+            groups=groups,
+            need_labels=classifies,
+            training=True,
+            options=options,
+            annotated=True,
         )
         with session(self._run) as job:
             return Training.of(training_samples(job, source, options), options)
@@ -165,7 +175,10 @@ class PatchEstimator(BaseEstimator, _Parameters):
     def _reader(self) -> Model:
         """The model, reading files as the parameters now say."""
         check_is_fitted(self)
-        return self.model_.reading(self.get_params(deep=False))
+        given, own = checked(self.get_params(deep=False)), self.model_.settings
+        return self.model_.reading(
+            {name: value for name, value in given.items() if value != getattr(own, name)}
+        )
 
     def _searchable(self, job: Job, kinds: bool = False) -> Searchable:
         """Remembered, since the index of a read-only model lasts only as long as this object."""
@@ -173,7 +186,7 @@ class PatchEstimator(BaseEstimator, _Parameters):
             index = self._indexes[kinds] = searchable(job, self.model_, kinds)
             if index.folder is None and index.model.manifest.key == self.model_.manifest.key:
                 self.model_ = index.model
-        return dataclasses.replace(index, model=index.model.reading(self.get_params(deep=False)))
+        return dataclasses.replace(index, model=index.model.reading(self._reader.overrides))
 
     def _adopt(self, model: Model, folder: Temporary | None) -> Self:
         self._indexes = {}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dpatch.classifier import PatchClassifier
-from dpatch.data.sources import open_source
+from dpatch.data.given import open_source
 from dpatch.detector import PatchDetector
 from dpatch.model.model import Model
 from dpatch.model.training import training_samples

@@ -121,4 +121,4 @@ def read_for(model: "Model", source: "Source", options: Mapping[str, Any], sched
     if not may_be_tiled(source, model.tiling):
         return source
     with working(options, scheduler, None) as job:
-        return samples_for(job, model, source)
+        return samples_for(job, model, source, allow_none=True)

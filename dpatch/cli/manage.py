@@ -80,7 +80,12 @@ def add(
     require_scheduler(detach, scheduler)
     before = Model.open(model)
     source = open_sources(
-        images, label, need_labels=before.classifies, classes=before.classes, options=options
+        images,
+        label,
+        need_labels=before.classifies,
+        classes=before.classes,
+        options=options,
+        detector=before.detects,
     )
     work = partial(adding.add, store=before.store, source=source, options=options, replacing=replace)
     with working(options, scheduler, workers, is_large(len(source))) as job:

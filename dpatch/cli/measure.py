@@ -51,7 +51,7 @@ def evaluate(
 ) -> None:
     """Measure a model on labelled images that it was not trained on."""
     from dpatch.cli.console import read_for, working
-    from dpatch.data.sources import open_source
+    from dpatch.data.given import open_source
     from dpatch.model.model import Model
     from dpatch.verbs import evaluate as evaluating
     from dpatch.verbs.evaluate_detector import evaluate_detector
@@ -88,7 +88,7 @@ def validate(
 ) -> None:
     """Estimate how `fit` with these settings does on new groups, by cross-validation."""
     from dpatch.cli.console import is_large, read_for_training, working
-    from dpatch.data.sources import open_source
+    from dpatch.data.given import open_source
     from dpatch.model.training import Training, refuse_anomalies
     from dpatch.verbs import validate as validating
     from dpatch.verbs.output import Output

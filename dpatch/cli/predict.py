@@ -62,7 +62,7 @@ def predict(
 ) -> None:
     """Classify images, or flag anomalous ones, as CSV."""
     from dpatch.cli.console import read_for, say, say_unreadable, working
-    from dpatch.data.sources import open_source
+    from dpatch.data.given import open_source
     from dpatch.model.model import Model
     from dpatch.verbs.output import Output
     from dpatch.verbs.predict_csv import Predicting, stream_csv, write_csv, write_csv_or_fail
@@ -110,7 +110,7 @@ def embed(
 ) -> None:
     """Write a vector for each image, as the arrays embedding, path and error."""
     from dpatch.cli.console import is_large, read_for, say_unreadable, working
-    from dpatch.data.sources import open_source
+    from dpatch.data.given import open_source
     from dpatch.model.model import Model
     from dpatch.verbs.embed import target_at, write_embeddings
 

@@ -71,9 +71,9 @@ def _target(output: str | None, model: "Model", source: "Source | None", results
 
 def _images(paths: list[str]) -> tuple["Source", bool]:
     """And whether they may be several, so that the result is a list."""
+    from dpatch.data.given import open_source
     from dpatch.data.regions import checked_count, shown_images
     from dpatch.data.selection import joined
-    from dpatch.data.sources import open_source
 
     return (
         shown_images(paths[0])
@@ -157,7 +157,7 @@ def index(
 ) -> None:
     """Index images for search and audit. They need no labels."""
     from dpatch.cli.console import is_large, read_for_training, say_unreadable, working
-    from dpatch.data.sources import open_source
+    from dpatch.data.given import open_source
     from dpatch.report.text import shown
     from dpatch.store.files import Store
     from dpatch.verbs.control import detach_writer
@@ -239,9 +239,8 @@ def audit(
 ) -> None:
     """List near-duplicate images, and training images whose patches vote for another class."""
     from dpatch.cli.console import is_large, say_unreadable, working
-    from dpatch.data.sources import open_source
+    from dpatch.data.given import open_source
     from dpatch.model.model import Model
-    from dpatch.model.scale import samples_for
     from dpatch.model.searchable import searchable
     from dpatch.report.tables import audit_tables
     from dpatch.verbs import audit as auditing
@@ -250,8 +249,6 @@ def audit(
     others = None if images is None else open_source(images, options=options)
     target, least = _target(output, opened, others), auditing.threshold_for(opened, similarity)
     with working(options, scheduler, workers, is_large(opened.manifest.image_count)) as job:
-        result = auditing.audit(
-            job, searchable(job, opened), least, others and samples_for(job, opened, others)
-        )
+        result = auditing.audit(job, searchable(job, opened), least, others)
     say_unreadable(result.unreadable, "left out")
     _present(result, lambda found: audit_tables(found, _MOST_LISTED), as_json, target)

@@ -30,7 +30,7 @@ def demo(scheduler: Scheduler = None, workers: Workers = None, *, options: dict[
     from sklearn.datasets import load_digits
 
     from dpatch.cli.console import working
-    from dpatch.data.sources import open_source
+    from dpatch.data.given import open_source
     from dpatch.model.training import Training
     from dpatch.report.text import percent
     from dpatch.verbs import fit as fitting
@@ -61,7 +61,7 @@ def ingest(
 ) -> None:
     """Decode images once, into a Zarr store that any command takes as IMAGES."""
     from dpatch.cli.console import is_large, say, say_unreadable, working
-    from dpatch.data.sources import open_source
+    from dpatch.data.given import open_source
     from dpatch.report.text import shown
     from dpatch.store.files import Store
     from dpatch.verbs import ingest as ingesting
@@ -89,7 +89,7 @@ def tiles(
 ) -> None:
     """List the tiles of large images as CSV, and draw which were kept."""
     from dpatch.cli.console import say_unreadable, working
-    from dpatch.data.sources import open_source
+    from dpatch.data.given import open_source
     from dpatch.report.text import as_csv
     from dpatch.verbs.tiles import list_tiles
 
@@ -115,7 +115,7 @@ def fit(
     """Train a model. The same command resumes one that was interrupted."""
 
     from dpatch.cli.console import is_large, read_for_training, say, say_threshold, say_unreadable, working
-    from dpatch.data.sources import open_source
+    from dpatch.data.given import open_source
     from dpatch.model.auto import NETWORK_HINT
     from dpatch.model.training import Training
     from dpatch.report.text import shown
@@ -124,7 +124,9 @@ def fit(
     from dpatch.verbs import fit as fitting
 
     require_scheduler(detach, scheduler)
-    source = open_source(images, need_labels=options.get("task") != "anomaly", training=True, options=options)
+    source = open_source(
+        images, need_labels=options.get("task") != "anomaly", training=True, options=options, annotated=True
+    )
     store, training = Store.at(model), Training.of(read_for_training(source, options, scheduler), options)
     if not dry_run and fitting.is_done(training, store, overwrite):
         return print(shown(f"{store} already holds this model; nothing to do."))
@@ -171,7 +173,7 @@ def compare(
 ) -> None:
     """Print the error of each of a preset's methods, as the papers' tables do."""
     from dpatch.cli.console import is_large, read_for_training, say_unreadable, working
-    from dpatch.data.sources import open_source
+    from dpatch.data.given import open_source
     from dpatch.errors import InputError
     from dpatch.model.training import Training, refuse_anomalies
     from dpatch.report.text import interval, percent, table

@@ -8,6 +8,7 @@ import numpy as np
 
 from dpatch.data.sources import Source
 from dpatch.errors import InputError
+from dpatch.images.annotations import Annotation
 
 _GOOD_NAMES = ("good", "normal", "ok")
 
@@ -24,6 +25,13 @@ def as_good(source: Source, label: Any = None) -> Source:
         raise InputError(
             f"the images have the labels {_listed(labels)}, and may hold defects; give only the good ones: "
             "their folder, a list of their paths, or a table's rows with --where"
+        )
+    if (
+        any(isinstance(region, Annotation) for region in source.regions or ())
+        and labels[0].casefold() not in _GOOD_NAMES
+    ):
+        raise InputError(
+            f"the images are annotated with {labels[0]!r}; call good regions good, or move the annotations away"
         )
     if label is None:
         label = _GOOD_NAMES[0] if labels[0] == "" else labels[0]

@@ -24,6 +24,18 @@ def pixel_digest(image: np.ndarray) -> int:
     return xxhash.xxh3_64_intdigest(levels.tobytes(), seed=image.shape[1]) >> 1
 
 
+def whole_digests(paths: Sequence[str], digests: np.ndarray) -> np.ndarray:
+    """For each tile, a digest of all tiles under its path. One blank tile in common makes no copies of two images."""
+    owners = np.unique(paths, return_inverse=True)[1]
+    np.add.at(sums := np.zeros(owners.max() + 1, np.int64), owners, digests)
+    return (sums & (2**63 - 1))[owners]
+
+
+def tile_groups(names: Sequence[str], paths: Sequence[str], digests: np.ndarray) -> "Groups":
+    """The tiles of a single image have only each other to be held out from."""
+    return Groups.of(names, whole_digests(paths, digests) if len(set(paths)) > 1 else digests)
+
+
 class Groups(NamedTuple):
     numbers: np.ndarray  # of each image's group, from 0 in the order of their first images
     named: bool  # whether any comes from a name, and not from copies alone

@@ -1,35 +1,31 @@
 """Images in a segment: one flat array of pixels, with each image's offset, shape, range and mask."""
 
 import copy
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypedDict, TypeVar
+from typing import Any, NotRequired, TypedDict, TypeVar
 
 import numpy as np
 
-from dpatch.data.groups import Groups, pixel_digest
-from dpatch.errors import InputError, StoreError, UnreadableImage
-from dpatch.images import Picture, working_image
-from dpatch.images.slides import open_slide
+from dpatch.data.groups import Groups, pixel_digest, tile_groups
+from dpatch.data.references import Tile, referred, rounded
+from dpatch.images import Picture
 from dpatch.runtime.cache import opened
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
-from dpatch.store.records import Record, as_plain, as_typed
+from dpatch.store.records import as_plain, as_typed
 from dpatch.store.segments import Ref, Segment, write_segment
 
 T = TypeVar("T")
-
-# Another version of a decoder moves a tile's mean by less.
-_SAME_MEAN = 0.004
 
 
 class ImageShard(TypedDict):
     pixels: Ref
     count: int
     area: int  # pixels in all
+    tiled: NotRequired[bool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,23 +36,6 @@ class Sample:
     label: int  # −1 for none
     path: str
     group: str = ""  # its patient or specimen; in a model, concealed
-
-
-class Reference(Record, frozen=True):
-    """How to read a tile from its slide again, and make the same working image of it."""
-
-    shape: tuple[int, int]  # at which it is read
-    channels: tuple[int, ...]  # empty for all
-    frames: str
-    bounds: tuple[float, float] = (0, 1)
-    in_bytes: bool = False
-    mean: float = 0.0  # of the working image, by which another slide under that path is noticed
-
-
-class Tile(Record, frozen=True, array_like=True):
-    box: tuple[int, int, int, int]
-    size: tuple[int, int]  # of its whole image
-    reference: Reference | None = None  # if its pixels are not stored
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,12 +53,8 @@ def holds_bytes(settings: Settings) -> bool:
     return settings.task == "anomaly" and settings.descriptor == "network"
 
 
-def _rounded(image: np.ndarray) -> np.ndarray:
-    return np.rint(image * 255) / np.float32(255)
-
-
 def as_held(image: np.ndarray, settings: Settings) -> np.ndarray:
-    return _rounded(image) if holds_bytes(settings) else image
+    return rounded(image) if holds_bytes(settings) else image
 
 
 def compact_picture(image: np.ndarray) -> Picture:
@@ -131,7 +106,10 @@ def write_images(store: Store, entries: Sequence[Entry], working: bool = True) -
     if any(entry.tile for entry in entries):
         notes["tiles"] = as_plain([entry.tile for entry in entries])
     area = int(shapes[:, :2].prod(axis=1).sum())
-    return ImageShard(pixels=write_segment(store, "images", arrays, notes), count=len(entries), area=area)
+    shard = ImageShard(pixels=write_segment(store, "images", arrays, notes), count=len(entries), area=area)
+    if "tiles" in notes:
+        shard["tiled"] = True
+    return shard
 
 
 def read_masks(segment: Segment, rows: Sequence[int] | np.ndarray) -> Iterator[np.ndarray | None]:
@@ -153,43 +131,6 @@ def _groups_in(segment: Segment) -> list[str]:
     return segment.notes.get("groups") or [""] * len(segment.notes["paths"])
 
 
-def _from_slide(path: str, tiles: Sequence[tuple[Tile, Reference, list[int]]]) -> Iterator[Picture]:
-    """Working images of these shapes, from tiles that are read alike."""
-    (first, reading, _), mend = tiles[0], "put the slide back, or take it out with `dpatch remove`"
-    boxes, shapes = np.array([tile.box for tile, *_ in tiles]), np.array([how.shape for _, how, _ in tiles])
-    try:
-        if not (slide := open_slide(path, reading.frames)) or slide.size != first.size:
-            raise UnreadableImage("it is another image now")
-        for (_, how, shape), read in zip(
-            tiles, slide.pictures(boxes, shapes, reading.channels or None), strict=True
-        ):
-            if isinstance(read, UnreadableImage):
-                raise read
-            image = working_image(read, how.bounds, (shape[0], shape[1]), shape[2] > 1)
-            if abs(image.mean() - how.mean) > _SAME_MEAN:
-                raise UnreadableImage("it is another image now")
-            yield Picture(_rounded(image) if how.in_bytes else image, (0, 1))
-    except (UnreadableImage, InputError) as error:
-        raise StoreError(
-            f"this needs the slide {path}, whose pixels the model does not hold: {error}; {mend}"
-        ) from None
-
-
-def _referred(
-    paths: Sequence[str], tiles: Sequence[Tile | None], shapes: Sequence[list[int]]
-) -> Iterator[Picture]:
-    """The pictures of those tiles whose pixels lie in their slides, in order."""
-    rows = [
-        (path, (tile, tile.reference, shape))
-        for path, tile, shape in zip(paths, tiles, shapes, strict=True)
-        if tile and tile.reference
-    ]
-    for (path, *_), run in itertools.groupby(
-        rows, lambda row: (row[0], row[1][1].channels, row[1][1].frames)
-    ):
-        yield from _from_slide(path, [own for _, own in run])
-
-
 def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | None = None) -> Iterator[Entry]:
     """All images of a segment, or those in the given rows."""
     segment = opened(store, pixels)
@@ -205,10 +146,12 @@ def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | No
         parts = segment.ranges("pixels", spans)
     listed = segment.notes.get("tiles")
     tiles = as_typed([listed and listed[row] for row in rows], list[Tile | None])
-    referred = _referred([segment.notes["paths"][row] for row in rows], tiles, [shapes[row] for row in rows])
+    from_slides = referred(
+        [segment.notes["paths"][row] for row in rows], tiles, [shapes[row] for row in rows]
+    )
     for row, part, missing, tile in zip(rows, parts, read_masks(segment, rows), tiles, strict=True):
         if tile and tile.reference:
-            picture = next(referred)
+            picture = next(from_slides)
         else:
             values, (low, high) = (
                 part.reshape(shapes[row]).astype(segment.notes["types"][row], copy=False),
@@ -287,6 +230,13 @@ class Collection:
         """(images, 2): of the user's own images, or of the tiles in them."""
         return np.array(self._column(lambda segment: segment["sizes"].tolist()))
 
+    def boxes(self) -> list[tuple[int, ...] | None]:
+        """Of those that are tiles."""
+        tiles = self._column(
+            lambda segment: segment.notes.get("tiles") or [None] * len(segment.notes["paths"])
+        )
+        return [tile and tuple(tile[0]) for tile in tiles]
+
     def group_names(self) -> list[str]:
         return self._column(_groups_in)
 
@@ -304,6 +254,8 @@ class Collection:
 
     @cached_property
     def groups(self) -> Groups:
+        if any(shard.get("tiled") for shard in self.shards):
+            return tile_groups(self.group_names(), self.paths(), self.digests())
         return Groups.of(self.group_names(), self.digests())
 
     def locate(self, positions: np.ndarray) -> list[tuple[Ref, np.ndarray]]:

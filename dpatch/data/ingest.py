@@ -13,12 +13,12 @@ from dpatch.data.image_shards import (
     Collection,
     Entry,
     Sample,
-    Tile,
     as_held,
     compact_picture,
     holds_bytes,
     write_images,
 )
+from dpatch.data.references import Tile
 from dpatch.data.sources import Part, Source, check_count
 from dpatch.data.survey import Survey, bands_of, extents_of, joined
 from dpatch.errors import InputError, UnreadableImage

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from dpatch import images
-from dpatch.data.image_shards import Collection, Entry, Tile, as_image, read_images
+from dpatch.data.channels import with_chosen_channels
+from dpatch.data.given import open_source
+from dpatch.data.image_shards import Collection, Entry, as_image, read_images
 from dpatch.data.ingest import Preparation
-from dpatch.data.sources import Decoded, Source, open_source
-from dpatch.data.tiles import with_chosen_channels
+from dpatch.data.references import Tile
+from dpatch.data.sources import Decoded, Source
 from dpatch.data.tiling import grid
 from dpatch.data.wholes import Whole
 from dpatch.errors import InputError, UnreadableImage

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dpatch.data.image_shards import Tile
+from dpatch.data.given import open_source
 from dpatch.data.label_spellings import unified
-from dpatch.data.sources import Decoded, Part, Source, open_source
+from dpatch.data.references import Tile
+from dpatch.data.sources import Decoded, Part, Source
 from dpatch.errors import InputError
 from dpatch.images import TableOptions
 
@@ -84,6 +85,7 @@ def open_sources(
     need_labels: bool = False,
     classes: Sequence[Any] = (),
     options: Mapping[str, Any] | None = None,
+    detector: bool = False,
 ) -> Source:
     """The images at all these paths, each once, to be added to a model with these `classes`.
 
@@ -93,7 +95,9 @@ def open_sources(
         raise InputError("the label is empty; give a class's name")
     rule, known, sources = TableOptions.of(options or {}).label_spellings, list(classes), []
     for path in paths:
-        source = open_source(path, need_labels=need_labels and label is None, options=options)
+        source = open_source(
+            path, need_labels=need_labels and label is None, options=options, annotated=detector
+        )
         if need_labels and source.held_out:
             raise InputError(source.held_out)
         labels = (source.labels or [""] * len(source)) if label is None else [label.strip()] * len(source)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from dpatch.data.image_shards import Reference, Tile
+from dpatch.data.channels import named_channels, with_chosen_channels
+from dpatch.data.references import Reference, Tile
 from dpatch.data.selection import Parts, selected
 from dpatch.data.sources import Decoded, Part, Source, check_count
 from dpatch.data.tiling import Tiling, grid, inside, touching
-from dpatch.data.wholes import Whole, channel_numbers, with_channels
+from dpatch.data.wholes import Whole, channel_numbers
 from dpatch.errors import InputError, UnreadableImage
-from dpatch.images.slides import may_be_slide, open_slide, tissue
+from dpatch.images.slides import may_be_slide, tissue
 from dpatch.runtime.arrays import fingerprint
 from dpatch.runtime.runner import Runner
 
@@ -25,6 +26,7 @@ _CUT_ALREADY = 1.25
 _OVERVIEW_PER_TILE, _OVERVIEW_SIDES, _LEAST_TISSUE = 16, (512, 4096), 0.05
 
 _TASK_FILES = 64
+_NO_BOXES = np.zeros((0, 4), np.int64)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class _Boxes:
 @dataclass
 class Tiles(Source):
     """Each row is a tile, under the path of its image. The tiles of one image or region follow each other."""
+
+    is_samples = True
 
     base: Source  # with a row for each of `wholes`
     wholes: list[Whole]
@@ -94,6 +98,10 @@ class Tiles(Source):
         """With a row for each image or region."""
         return replace(self.base, failures=self.failures)
 
+    def listed_boxes(self) -> np.ndarray:
+        """With a row of zeros for each of the `failures`, which come last in any result."""
+        return np.pad(self.boxes, ((0, len(self.failures)), (0, 0)))
+
     def describe(self) -> str:
         scale = (
             f"{self.tiling.mpp:.3g} µm a pixel"
@@ -101,60 +109,16 @@ class Tiles(Source):
             else f"downsample {self.tiling.downsample or 1:.3g}"
         )
         total, images = len(self) + self.skipped, len(set(self.base.paths))
-        blank = f"; skipped {self.skipped:,} blank ones ({self.skipped / total:.0%})" * bool(self.skipped)
+        blank = f"; skipped {self.skipped:,} blank ones ({self.skipped / max(total, 1):.0%})" * bool(
+            self.skipped
+        )
         where = f"{images:,} image{'s' * (images > 1)}"
         return f"Tiles: {len(self):,} of {self.tiling.tile} pixels at {scale}, in {where}{blank}"
 
 
-@dataclass(frozen=True)
-class _ChannelPart:
-    part: Part
-    paths: list[str]  # of files that may name their channels, or empty
-    channels: tuple[str, ...]
-
-    def pictures(self, frames: str) -> Iterator[Decoded]:
-        for picture, path in zip(self.part.pictures(frames), self.paths, strict=True):
-            try:
-                if isinstance(picture, UnreadableImage):
-                    raise picture
-                slide = open_slide(path, frames) if may_be_slide(path) else None
-                yield with_channels(picture, self.channels, slide.channels if slide else ())
-            except UnreadableImage as error:
-                yield UnreadableImage(str(error))
-
-
-@dataclass
-class _SomeChannels(Source):
-    base: Source
-    channels: tuple[str, ...]
-
-    def part(self, rows: np.ndarray) -> Part:
-        paths = [given if isinstance(given := self.base.original(row), str) else "" for row in rows]
-        return _ChannelPart(self.base.part(rows), paths, self.channels)
-
-    def _content(self) -> Any:
-        return self.base.key, self.channels
-
-    def places(self) -> list[str]:
-        return self.base.places()
-
-
-def _like(source: Source) -> dict[str, Any]:
-    return {
-        name: getattr(source, name) for name in ("options", "failures", "groups", "group_origin", "held_out")
-    }
-
-
-def with_chosen_channels(source: Source, channels: tuple[str, ...]) -> Source:
-    if not channels or isinstance(source, Tiles | _SomeChannels):
-        return source
-    own: dict[str, Any] = {"options": {**source.options, "channels": channels}}
-    return _SomeChannels(source.paths, source.labels, source.root, source, channels, **_like(source) | own)
-
-
 def may_be_tiled(source: Source, tiling: Tiling) -> bool:
     """Without opening a file."""
-    if isinstance(source, Tiles | _SomeChannels) or tiling.tile == 0:
+    if source.is_samples or tiling.tile == 0:
         return False
     return bool(tiling.tile or source.regions) or any(map(source.may_be_scan, range(len(source))))
 
@@ -199,8 +163,8 @@ def _boxes(whole: Whole, region: Any, span: int, overlap: float) -> np.ndarray:
         np.minimum(np.add(region.box[:2], region.box[2:]), whole.size[::-1]),
     )
     if (last <= first).any():
-        raise InputError(
-            f"the box {','.join(map(str, region.box))} lies outside {whole.path}, which is {whole.size[1]} wide "
+        raise UnreadableImage(
+            f"the box {','.join(map(str, region.box))} lies outside the image, which is {whole.size[1]} wide "
             f"and {whole.size[0]} high; give X,Y,W,H in pixels at full resolution"
         )
     boxes = grid((*first, *(last - first)), whole.size, span, overlap)
@@ -217,9 +181,13 @@ def _cut(runner: Runner, source: Source, wholes: list[Whole], tiling: Tiling, ev
         )
         factors.append(1.0 if is_tile else tiling.factor(whole.mpp))
         span = max(whole.size) if is_tile else max(round(tiling.tile * factors[-1]), 1)
-        boxes.append(
-            np.zeros((0, 4), np.int64) if whole.error else _boxes(whole, region, span, tiling.overlap)
-        )
+        try:
+            boxes.append(_NO_BOXES if whole.error else _boxes(whole, region, span, tiling.overlap))
+        except UnreadableImage as error:
+            if tiling.usual_tile is None:
+                raise InputError(f"{whole.path}: {error}") from None
+            wholes[row] = replace(whole, error=str(error))
+            boxes.append(_NO_BOXES)
         if (
             len(boxes[-1]) > 1
             and not region
@@ -233,13 +201,13 @@ def _cut(runner: Runner, source: Source, wholes: list[Whole], tiling: Tiling, ev
     failures = {
         whole.path: whole.error or blank for whole, own in zip(wholes, boxes, strict=True) if not len(own)
     }
-    if not (rows := [row for row, own in enumerate(boxes) if len(own)]):
+    if not (rows := [row for row, own in enumerate(boxes) if len(own)]) and tiling.usual_tile is None:
         raise InputError(": ".join(next(iter(failures.items()))))
     base, counts = selected(source, rows), [len(boxes[row]) for row in rows]
     check_count(sum(counts))
 
     def for_tiles(values: Sequence[Any]) -> list[Any]:
-        return np.array(values, object).repeat(counts).tolist()
+        return np.array(values, object).repeat(np.array(counts, np.int64)).tolist()
 
     groups = [group or path for group, path in zip(base.groups or [""] * len(base), base.paths, strict=True)]
     own: dict[str, Any] = {
@@ -256,24 +224,12 @@ def _cut(runner: Runner, source: Source, wholes: list[Whole], tiling: Tiling, ev
         source.root,
         base,
         [wholes[row] for row in rows],
-        np.arange(len(rows)).repeat(counts),
+        np.arange(len(rows)).repeat(np.array(counts, np.int64)),
         np.concatenate(boxes),
         np.array(factors)[rows],
         tiling,
         total - sum(counts),
-        **_like(source) | own,
-    )
-
-
-def _named_channels(wholes: Sequence[Whole]) -> tuple[str, ...]:
-    """Those of the first slide, so that others are read in its order."""
-    slide = next((whole.slide for whole in wholes if whole.slide), None)
-    names = [name.strip() for name in slide.channels] if slide and not slide.is_rgb else []
-    everywhere = all(whole.slide and {*map(str.strip, whole.slide.channels)} >= {*names} for whole in wholes)
-    return (
-        tuple(names)
-        if everywhere and all(names) and len(set(map(str.casefold, names))) == len(names) > 1
-        else ()
+        **source.remarks() | own,
     )
 
 
@@ -286,11 +242,11 @@ def as_samples(runner: Runner, source: Source, tiling: Tiling) -> Source:
         rows, everything = range(len(source)), bool(tiling.tile or source.regions)
         likely = [] if everything else list(filter(source.may_be_scan, rows))
         if everything or any(
-            whole.is_scan or whole.error
+            whole.is_scan or (whole.error and not whole.path.lower().endswith((".tif", ".tiff")))
             for whole in _opened(runner, source, likely, tiling.frames, False).values()
         ):
             return _tiled(runner, source, tiling, everything)
-    if tiling.usual_tile is None and not tiling.channels and not isinstance(source, Tiles | _SomeChannels):
+    if tiling.usual_tile is None and not tiling.channels and not source.is_samples:
         ends = [
             row
             for row in {0, len(source) - 1}
@@ -298,7 +254,7 @@ def as_samples(runner: Runner, source: Source, tiling: Tiling) -> Source:
         ]
         return with_chosen_channels(
             source,
-            _named_channels(
+            named_channels(
                 [Whole(source.paths[row]).opened(tiling.frames, True, False) for row in sorted(ends)]
             ),
         )
@@ -309,13 +265,13 @@ def _tiled(runner: Runner, source: Source, tiling: Tiling, everything: bool) -> 
     opened = _opened(runner, source, range(len(source)), tiling.frames, True)
     readable = [whole for whole in opened.values() if not whole.error]
     if not everything and readable and not any(whole.is_scan for whole in readable):
-        return as_samples(runner, source, replace(tiling, tile=0))
+        return with_chosen_channels(source, tiling.channels)
     sides = [min(region.box[2:]) for region in source.regions or () if region]
     tiling = tiling.fixed([whole.mpp for whole in readable if whole.mpp], sides)
     if tiling.usual_tile is None:
         # A tile that is scored without its image's others needs another image to be scored against.
         overlap = tiling.overlap if len(set(source.groups or readable and source.paths)) > 1 else 0
-        tiling = replace(tiling, channels=tiling.channels or _named_channels(readable), overlap=overlap)
+        tiling = replace(tiling, channels=tiling.channels or named_channels(readable), overlap=overlap)
     wholes = [replace(opened[path], channels=tiling.channels) for path in source.paths]
     tiles = _cut(runner, source, wholes, tiling, everything or tiling.usual_tile is None)
     runner.note(tiles.describe())

@@ -111,7 +111,9 @@ class FisherCoder:
         gains = self._grouped(blocks)[1]
         weights = weights.reshape(*gains.shape, -1)
         rates = np.tensordot(self._groups.T, gains[..., None] * weights, 1)
-        expected = np.tensordot(self._groups.T, (usual.reshape(gains.shape)[:, :, None] @ weights)[:, :, 0], 1)
+        expected = np.tensordot(
+            self._groups.T, (usual.reshape(gains.shape)[:, :, None] @ weights)[:, :, 0], 1
+        )
         rest = rates[:, :, -1] * blocks[:, :, -1:] - expected
         # Each patch's terms are linear in its x, x² and 1.
         means, variances = self.mixture.means[:, :, None], self.mixture.variances[:, :, None]

@@ -75,7 +75,8 @@ class Novelty(Indexed):
             return training.job.journal.once("score-good-images", key, lambda: score()[:, 0].tolist())
 
         if training.images.groups.total < 2:
-            highest = max(scores(positions[:1], ("shaken", draw))[0] for draw in range(_SHAKEN))
+            some = positions[:: -(-len(positions) // _SHAKEN)]
+            highest = max(max(scores(some, ("shaken", draw))) for draw in range(_SHAKEN))
             return np.full(len(positions), highest)
         steps = np.array_split(positions, min(math.ceil(len(positions) / _LEAST_IMAGES), _STEPS))
         return np.concatenate([scores(some) for some in steps])

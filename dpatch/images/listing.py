@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 import warnings
 from collections import Counter
@@ -21,6 +22,11 @@ from dpatch.images.signatures import HEAD_BYTES, image_format, named_as_image, s
 from dpatch.images.slides import is_ome_zarr, may_be_slide
 from dpatch.images.tables.options import TableOptions
 from dpatch.images.tables.reading import list_table
+
+# What dpatch writes for an image, which may lie beside it.
+_OUTPUT = re.compile(
+    r"(.+)\.(map\.(png|geojson|ome\.zarr)|tiles\.png|scores\.tiff|overlay\.png|regions\.json)"
+)
 
 _WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_SPREADSHEETS = (".xlsb", ".xls", ".ods", ".numbers")
@@ -65,11 +71,11 @@ def _list(source: str, need_labels: bool, options: TableOptions) -> Listing:
         is_folder = _is_folder(source)
     if not member and (is_ome_zarr(source) if is_folder else may_be_slide(source) or is_geojson(source)):
         options.refuse_for(source)
-        return list_slide(source, need_labels)
+        return list_slide(source, need_labels, options.annotated)
     if not is_folder:
         return _list_file(source, need_labels, options)
     options.refuse_for(source)
-    return _list_folder(source, need_labels)
+    return _list_folder(source, need_labels, options.annotated)
 
 
 def _list_file(source: str, need_labels: bool, options: TableOptions) -> Listing:
@@ -131,10 +137,12 @@ def _list_rows(sets: ImageSets, part: str, file: str, need_labels: bool) -> List
     return Listing(paths, sets.labels(part, need_labels), list(rows.values()))
 
 
-def _list_folder(folder: str, need_labels: bool) -> Listing:
+def _list_folder(folder: str, need_labels: bool, with_annotations: bool) -> Listing:
     files = [
         found._replace(content=Content.IMAGE) if _is_slide(found) else found for found in find_files(folder)
     ]
+    present = {found.name for found in files}
+    files = [found for found in files if not ((own := _OUTPUT.fullmatch(found.name)) and own[1] in present)]
     # A MIRAX slide keeps its pixels in a folder of its own name.
     if inner := tuple(found.name[:-5] + "/" for found in files if found.name.lower().endswith(".mrxs")):
         files = [found for found in files if not found.name.startswith(inner)]
@@ -155,11 +163,14 @@ def _list_folder(folder: str, need_labels: bool) -> Listing:
     outlines = {found.path for found in passed if is_geojson(found.name)}
     passed = [found for found in passed if found.path not in outlines]
     if (
-        need_labels
+        (need_labels or with_annotations)
         and outlines
         and not parts
         and (listing := annotated([one.path for one in images], [one.stamp for one in images], outlines))
     ):
+        if len(set(tops)) > 1:
+            message = f"the labels in {folder} come from its annotations; for its folders', list the images in a table"
+            warnings.warn(message, DpatchWarning, stacklevel=2)
         return listing
     if need_labels:
         classes.check_classes(folder, names, parts)

@@ -44,7 +44,7 @@ def _annotation_names(path: str) -> list[str]:
     return [f"{name}.geojson" for name in dict.fromkeys([path, stem, stem.removesuffix(".ome")])]
 
 
-def list_slide(source: str, need_labels: bool) -> Listing:
+def list_slide(source: str, need_labels: bool, with_annotations: bool) -> Listing:
     """One slide, or its annotations."""
     system, folder = fsspec.url_to_fs(source)[0], posixpath.dirname(source)
     if is_geojson(source):
@@ -58,7 +58,7 @@ def list_slide(source: str, need_labels: bool) -> Listing:
             )
         source, need_labels = images[0], True
     ((path, stamp),) = locate([source], "")
-    files = list(filter(system.isfile, _annotation_names(source))) if need_labels else []
+    files = list(filter(system.isfile, _annotation_names(source))) if need_labels or with_annotations else []
     if listing := annotated([source], [stamp], files):
         return listing
     if need_labels:

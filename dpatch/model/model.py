@@ -183,10 +183,6 @@ class Model:
     def reading(self, options: Mapping[str, Any]) -> "Model":
         """The same model, with those of the options that say how files are read, and `false_alarms`."""
         overrides = checked({name: options.get(name) for name in (*READ_WITH, "false_alarms")})
-        # An estimator's parameters repeat what the model has.
-        overrides = {
-            name: value for name, value in overrides.items() if value != getattr(self.settings, name)
-        }
         if not self.detects and "false_alarms" in overrides:
             raise InputError(
                 f"{self.store} does not find anomalies, so it has no false alarms; leave that out"

@@ -7,7 +7,7 @@ import numpy as np
 
 from dpatch.data.sources import Source
 from dpatch.data.tiles import Tiles, as_samples
-from dpatch.errors import DpatchWarning
+from dpatch.errors import DpatchWarning, InputError
 from dpatch.model.model import Model
 from dpatch.runtime.job import Job
 
@@ -65,9 +65,11 @@ def _check_tiles(model: Model, tiles: Tiles) -> None:
             )
 
 
-def samples_for(job: Job, model: Model, source: Source) -> Source:
+def samples_for(job: Job, model: Model, source: Source, allow_none: bool = False) -> Source:
     """The source as the model reads it: with its channels, and in tiles at its scale."""
     samples = as_samples(job.runner, source, model.tiling)
     if samples is not source and isinstance(samples, Tiles):
         _check_tiles(model, samples)
+    if not len(samples) and not allow_none:
+        raise InputError(": ".join(samples.failures[0]))
     return samples

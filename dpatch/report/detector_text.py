@@ -39,7 +39,8 @@ def threshold_lines(facts: Mapping[str, Any]) -> list[str]:
             if not one["matches"]
             else "  (left out of the threshold)" * (not one["sets_threshold"])
         )
-        lines.append(f"  {one['score']:.4f}  {shown(one['path'])}{note}")
+        box = f" at {','.join(map(str, one['box']))}" if one["box"] else ""
+        lines.append(f"  {one['score']:.4f}  {shown(one['path'])}{box}{note}")
     if facts["suspects"]:
         lines.append(
             f"Set aside as probably defective: {facts['suspects']:,}. Nothing matches them, and they set no threshold. "

@@ -29,14 +29,16 @@ def _height(width: float, shapes: Sequence[Sequence[int]]) -> float:
 
 def draw_matches(canvas: Canvas, matches: Matches, named: bool) -> None:
     query, shown = matches.query, matches[:_MOST_MATCHES]
-    height = _height(_cell(0, 4, 0, 0)[2], [query.size, *(match.region.size for match in shown)])
+    height = _height(
+        _cell(0, 4, 0, 0)[2], [region.picture.shape for region in (query, *(match.region for match in shown))]
+    )
     pitch = height + 0.72 + 0.16 * any(match.pose for match in shown)
     canvas.extend(_TOP + math.ceil((len(shown) + 1) / 4) * pitch)
     subject = short_path(query.path) if named else "the query"
     canvas.write(MARGIN, 0.22, f"Most like {subject}", size=15, weight="bold")
     for rank, region in enumerate([query, *(match.region for match in shown)]):
         x, y, room = _cell(rank, 4, _TOP, pitch)
-        axes = canvas.picture((x, y, room, height), region.picture, region.size)
+        axes = canvas.picture((x, y, room, height), region.picture, region.frame)
         mark(axes, region.pixels, INK, dashed=not rank)
         title = f"{rank}" + f"  {short_path(region.path)}" * named if rank else "The query"
         canvas.write(x, y + height + 0.07, title, room, 8, INK, "bold")

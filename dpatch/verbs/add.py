@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from dpatch.data.batches import Batch, UsersImages, cut
+from dpatch.data.channels import with_chosen_channels
 from dpatch.data.good import as_good
 from dpatch.data.image_shards import Collection
 from dpatch.data.ingest import class_numbers, ingest_images, refuse_losses
 from dpatch.data.selection import selected
 from dpatch.data.sources import Source
 from dpatch.data.survey import survey
-from dpatch.data.tiles import may_be_tiled, with_chosen_channels
+from dpatch.data.tiles import may_be_tiled
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.model.generations import commit_generation, current, followed, unchanged, without
 from dpatch.model.model import Model, ModelManifest
@@ -35,18 +36,32 @@ def wanted(model: Model, source: Source, replacing: bool) -> Source:
             source, labels=labels, paths=[f"image {old.next_id + row}" for row in range(len(source))]
         )
     source = replace(source, labels=labels)
-    if replacing:
+    if replacing or source.regions:
         return source
     for path, label in zip(source.paths, labels, strict=True):
-        if (
-            not source.regions
-            and path in stored
-            and label not in ("", known := [*old.classes, ""][stored[path]])
-        ):
+        if path in stored and label not in ("", known := [*old.classes, ""][stored[path]]):
             raise InputError(
                 f"the model holds {path} with the label {known!r}, not {label!r}; relabel it with --replace"
             )
     return selected(source, [row for row, path in enumerate(source.paths) if path not in stored])
+
+
+def _new_tiles(model: Model, tiles: Source) -> Source:
+    """Of regions, in images of which the model may hold others."""
+    images, rows = model.images, []
+    held = dict(
+        zip(zip(images.paths(), images.boxes(), strict=True), model.manifest.labels_of(images), strict=True)
+    )
+    for row, tile in enumerate(tiles.tiles(np.arange(len(tiles))) or ()):
+        path, label = tiles.paths[row], tiles.labels[row] if tiles.labels else ""
+        if (path, tile.box) not in held:
+            rows.append(row)
+        elif label not in ("", known := held[path, tile.box]):
+            raise InputError(
+                f"the model holds {','.join(map(str, tile.box))} of {path} with the label {known!r}, not {label!r}; "
+                "take all regions of that image anew with --replace"
+            )
+    return selected(tiles, rows)
 
 
 def _readable(batch: Batch) -> list[bool]:
@@ -111,7 +126,10 @@ def add(job: Job, store: Store, source: Source, options: Mapping[str, Any], repl
         job.runner.reach(source.places())
         if not len(source := _without_old_failures(job, model, wanted(model, source, replacing))):
             return unchanged(writer)
-        manifest, paths = _grown(job, model, samples_for(job, model, source))
+        samples = samples_for(job, model, source)
+        if source.regions and not replacing and not len(samples := _new_tiles(model, samples)):
+            return unchanged(writer)
+        manifest, paths = _grown(job, model, samples)
         if replacing:
             taken = set(paths)
             if len(outdated := model.images.ids[[path in taken for path in model.images.paths()]]):

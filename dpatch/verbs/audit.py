@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dpatch.data.batches import TrainingImages
+from dpatch.data.channels import with_chosen_channels
 from dpatch.data.folds import Folds
 from dpatch.data.regions import entries_of, region_of
 from dpatch.data.sources import Source
@@ -46,6 +47,10 @@ def _doubts(job: Job, index: Searchable) -> list[tuple[int, int, float, float]]:
 
 def threshold_for(model: Model, similarity: float | None) -> float:
     """The least similarity of a duplicate. Tiny images are alike by chance, so they must agree more closely."""
+    if model.settings.tile:
+        raise InputError(
+            f"audit compares whole images, and {model.store} holds tiles; index the images with --tile 0"
+        )
     if similarity is not None and not 0 < similarity <= 1:
         raise InputError(f"similarity cannot be {similarity}; give a number above 0, up to 1")
     return similarity or round(max(1 - 0.1 * model.images.area / TEMPLATE_AREA, _LEAST_SIMILARITY), 3)
@@ -63,6 +68,7 @@ def audit(
     least, unreadable = threshold - 1e-5, []
     copies = Copies(least)
     if others is not None:
+        others = with_chosen_channels(others, model.tiling.channels)
         job.runner.reach(others.places())
     for source in [None] if others is None else [others, None]:
         names = paths if source is None else source.paths

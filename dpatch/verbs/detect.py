@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from dpatch.data.batches import UsersImages
-from dpatch.data.regions import entries_of
 from dpatch.data.sources import Source
 from dpatch.data.tiles import Tiles
 from dpatch.features.planes import resized
@@ -111,16 +110,22 @@ def detect(job: Job, model: Model, source: Source, wholes: bool = True) -> Detec
     """A row for each image or, without `wholes`, for each of its tiles."""
     samples = samples_for(job, model, source)
     found = joined([part.detections for part in detect_in_parts(job, model, samples, wholes=wholes)])
-    return replace(found, boxes=samples.boxes) if isinstance(samples, Tiles) and not wholes else found
+    return (
+        replace(found, boxes=samples.listed_boxes()) if isinstance(samples, Tiles) and not wholes else found
+    )
 
 
 def threshold_facts(model: Model) -> dict[str, Any]:
     """What the threshold promises, and the strangest of the good images."""
     good, asked, suspects = model.good_scores, model.false_alarms, model.members[0].head.suspects()
+    # The tiles of one image are too alike to vouch for another image's.
+    several = good.groups > 1 and not (
+        model.settings.tile and model.manifest.images and len(set(model.images.paths())) < 2
+    )
     facts = {
         "threshold": model.whole_scores.threshold(asked),
         "false_alarms": asked,
-        "promised": good.rate(asked) if good.groups > 1 else None,
+        "promised": good.rate(asked) if several else None,
         "groups": good.groups,
         "groups_needed": groups_for(asked),
         "suspects": len(suspects),
@@ -129,10 +134,12 @@ def threshold_facts(model: Model) -> dict[str, Any]:
         return facts | {"strangest": []}
     left_out = np.count_nonzero(good.weights == 0)
     rows = np.argsort(-good.scores, kind="stable")[: min(max(_STRANGEST, left_out), _MOST_SUSPECTS)]
-    paths = {entry.sample.id: entry.sample.path for entry in entries_of(model.images, good.ids[rows])}
+    places = list(zip(model.images.paths(), model.images.boxes(), strict=True))
     strangest = [
         {
-            "path": paths[good.ids[row]],
+            **dict(
+                zip(("path", "box"), places[np.searchsorted(model.images.ids, good.ids[row])], strict=True)
+            ),
             "score": float(good.scores[row]),
             "sets_threshold": bool(good.weights[row]),
             "matches": int(good.ids[row]) not in suspects,

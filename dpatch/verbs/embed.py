@@ -144,7 +144,7 @@ def write_embeddings(
         errors += [cause for _, cause in source.failures]
         width, columns = segments[0]["vectors"].shape[1], _Columns(path=paths, error=errors)
         if isinstance(source, Tiles):
-            boxes = np.pad(source.boxes, ((0, len(source.failures)), (0, 0))).T.tolist()
+            boxes = source.listed_boxes().T.tolist()
             columns |= zip(("x", "y", "width", "height"), boxes, strict=True)
         unknown = np.full((len(source.failures), width), np.nan, np.float32)
         vectors = itertools.chain((segment["vectors"] for segment in segments), [unknown])

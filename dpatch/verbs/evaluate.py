@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from dpatch.data.groups import Groups, concealed
+from dpatch.data.groups import Groups, concealed, tile_groups, whole_digests
 from dpatch.data.sources import Source
+from dpatch.data.tiles import Tiles
 from dpatch.errors import InputError
 from dpatch.model.model import Model
 from dpatch.model.scale import samples_for
@@ -22,12 +23,16 @@ def overlap_with_training(
         raise InputError(f"no image could be read; the first is {source.paths[0]}: {errors[0]}")
     names[: len(source)] = source.groups or names[: len(source)]
     readable = np.array([not error for error in errors])
-    groups = Groups.of(names, np.where(readable, digests, -1 - np.arange(len(digests))))
+    distinct = np.where(readable, digests, -1 - np.arange(len(digests)))
+    paths = source.paths + [path for path, _ in source.failures]
+    groups = tile_groups(names, paths, distinct) if isinstance(source, Tiles) else Groups.of(names, distinct)
     if not model.manifest.images:
         return groups.numbers, np.zeros(len(errors), np.bool_), 0
     known = set(model.images.group_names()) - {""} if groups.named else set()
     shared = len({name for name in set(names) if concealed(name, model.group_key) in known})
-    return groups.numbers, np.isin(digests, model.images.digests()) & readable, shared
+    seen = model.images.digests()
+    seen = np.r_[seen, whole_digests(model.images.paths(), seen)] if model.settings.tile else seen
+    return groups.numbers, np.isin(digests, seen) & readable, shared
 
 
 def evaluate(

@@ -48,7 +48,7 @@ def predict_and_mark(job: Job, model: Model, source: Source) -> tuple[Prediction
         for column, more in ((paths, part.paths), (errors, part.errors), (groups, scored.groups)):
             column += more
         digests += scored.digests
-    boxes = source.boxes if isinstance(source, Tiles) else None
+    boxes = source.listed_boxes() if isinstance(source, Tiles) else None
     return Predictions(paths, model.classes, probabilities, errors, boxes), np.array(digests), groups
 
 

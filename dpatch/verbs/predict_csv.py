@@ -39,12 +39,14 @@ class Predicting:
     ) -> "Predicting":
         if all_classes or not model.detects:
             model.require_classifier()
-        samples = samples_for(job, model, source)
+        samples = samples_for(job, model, source, allow_none=True)
         if maps and not (model.detects or isinstance(samples, Tiles)):
             raise InputError(
                 "a classifier maps only tiled images; give --tile N, or see each image's evidence with `explain`"
             )
         mapped = samples.base if isinstance(samples, Tiles) else samples
+        if maps and mapped.regions:
+            raise InputError("maps are of whole images; give those, and not their regions")
         return Predicting(
             model,
             samples,

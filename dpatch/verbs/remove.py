@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dpatch.data.sources import spellings
+from dpatch.data.given import spellings
 from dpatch.errors import InputError
 from dpatch.model.generations import commit_generation, current, unchanged, without
 from dpatch.model.model import Model

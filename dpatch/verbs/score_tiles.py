@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpatch.data.batches import UsersImages
+from dpatch.data.groups import whole_digests
 from dpatch.data.tiles import Tiles
 from dpatch.heads.base import Evidence
 from dpatch.heads.scoring import score
@@ -32,7 +33,7 @@ class ScoredWhole(NamedTuple):
         np.ndarray
     )  # (tiles, classes): a classifier's probabilities, or a detector's one score; NaN if unreadable
     errors: list[str]
-    digest: int  # of its first tile
+    digest: int  # of all its tiles
     map: np.ndarray | None  # (rows, columns, classes), over the whole image; NaN where no tile lies
 
     @property
@@ -123,6 +124,7 @@ def score_wholes(
                 )
                 if not error:
                     mosaic.add(box, cells)
+        digest_of_all = int(whole_digests(tiles.paths[rows], np.array(digests))[0])
         blur, finish = (0.0, np.asarray) if model.detects else (_BLUR, model.probabilities)
         found = mosaic.joined(blur, finish) if mosaic else None
-        yield ScoredWhole(number, rows, np.stack(scores), errors, digests[0], found)
+        yield ScoredWhole(number, rows, np.stack(scores), errors, digest_of_all, found)

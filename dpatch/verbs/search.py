@@ -3,14 +3,23 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dpatch.data.image_shards import as_image, read_images
-from dpatch.data.regions import UsersImage, checked_box, checked_k, entries_of, region_of
+from dpatch.data.references import with_surroundings
+from dpatch.data.regions import (
+    Place,
+    SlideImage,
+    UsersImage,
+    checked_box,
+    checked_k,
+    entries_of,
+    region_of,
+)
 from dpatch.data.sources import Source
 from dpatch.errors import InputError
 from dpatch.features.alignment import Fit, align, is_near, separate, template_of
@@ -29,6 +38,9 @@ from dpatch.verbs.candidates import Candidate, candidates
 
 # Sizes of the query per doubling, and its largest area as a multiple of an indexed image's.
 _STEPS, _LARGEST = 5, 2.0
+
+# Of a query from a slide, whose scale is known.
+_SLIDE_SIZES = 3
 
 # A match beyond the best upright one of each image comes first, or takes that one's place, only if it lacks
 # no more than this share of what that one lacks in similarity.
@@ -53,6 +65,8 @@ class _Judged(NamedTuple):
     box: np.ndarray  # relative
     similarity: float
     shortfall: float  # what ranks it: its lack of similarity, and more if it must be clearly better
+    path: str
+    place: np.ndarray  # in the whole image, of which `image` may be a tile
 
 
 def _fits(
@@ -82,19 +96,27 @@ def _judge(
 ) -> list[_Judged]:
     judged = []
     for entry in read_images(store, pixels, rows):
-        id, image = entry.sample.id, grey_of(as_image(entry.picture))[:, :, None]
-        for turn, (similarity, place, _), plain in _fits(template, image, places[id], k):
+        (image, corner), shape = (
+            with_surroundings(entry.sample.path, entry.tile, as_image(entry.picture)),
+            entry.picture.values.shape,
+        )
+        offset, frame = np.r_[corner, 0, 0], entry.tile.box if entry.tile else (0, 0, 1, 1)
+        own = [
+            Candidate(one._replace(place=one.place + offset), plain) for one, plain in places[entry.sample.id]
+        ]
+        for turn, (similarity, place, _), plain in _fits(template, grey_of(image)[:, :, None], own, k):
             shortfall = 1 - similarity if plain else (1.01 - similarity) / _CLEARLY_BETTER
-            judged.append(
-                _Judged(id, turn, place / in_pixels(np.ones(4), image.shape), similarity, shortfall)
-            )
+            box = (place - offset) / in_pixels(np.ones(4), shape)
+            whole = entry.sample.path, in_pixels(box, frame[:1:-1]) + (*frame[:2], 0, 0)
+            judged.append(_Judged(entry.sample.id, turn, box, similarity, shortfall, *whole))
     return judged
 
 
 def _best(judged: list[_Judged], k: int) -> list[_Judged]:
     """Regions that do not overlap. After the first, they are in order of similarity."""
     judged = sorted(judged, key=lambda one: one.shortfall)
-    images, boxes = np.array([one.image for one in judged]), np.array([one.box for one in judged])
+    images = np.unique([one.path for one in judged], return_inverse=True)[1]
+    boxes = np.array([one.place for one in judged])
     apart = [judged[row] for row in separate(images, boxes, len(judged), _MOST_OVERLAP)]
     return (apart[:1] + sorted(apart[1:], key=lambda one: -one.similarity))[:k]
 
@@ -111,14 +133,13 @@ def _shapes(size: tuple[int, int], usual: float, area: float, least_side: int) -
 class Query:
     """Checked before any index is built for it."""
 
-    image: UsersImage
-    box: tuple[int, int, int, int]
+    image: UsersImage | SlideImage
+    box: Place
     k: int
 
     @staticmethod
     def of(source: Source, row: int, model: Model, box: Any, k: int) -> "Query":
-        k = checked_k(k)
-        image = UsersImage.of(source, row, model.preparation)
+        k, image = checked_k(k), UsersImage.whole(source, row, model.preparation)
         box = checked_box(box, image.size)
         values = known_pixels(image.cut(*box).picture)
         if (values == values[:1]).all():
@@ -132,31 +153,62 @@ def queries_of(source: Source, model: Model, box: Any = None, k: int = 10) -> It
     return itertools.chain([next(queries)], queries)
 
 
-def _require_detail(query: Query, usual: float, least_side: int) -> None:
+def _require_detail(model: Model, query: Query, usual: float, least_side: int) -> None:
     """`usual` is the number of the index's finest pixels to one of the query's image."""
     side, shorter = min(query.box[2:]), min(query.image.size)
     if side == shorter or side * usual >= _LEAST_SHARE * least_side:
         return
     wanted = _ADVISED_PATCHES * least_side / side
-    size, tile = math.ceil(wanted * shorter), max(int(SEARCH_SIDE / wanted), 1)
-    setting = f"--size {size}" if size <= _LARGEST_ADVISED else f"--tile {tile}"
+    size, tile = math.ceil(wanted * shorter), SEARCH_SIDE / wanted / (model.settings.downsample or 1)
+    if size <= _LARGEST_ADVISED and not model.settings.tile:
+        setting = f"--size {size}"
+    else:
+        setting = (
+            f"--tile {int(tile)}"
+            if tile >= SEARCH_SIDE
+            else f"--tile {SEARCH_SIDE} --downsample {1 / wanted:.2g}"
+        )
     raise InputError(
         f"the box is too small for this index: its shorter side is {side} pixels, and a patch covers "
         f"{round(least_side / usual)} of this image; give a larger box, or index the images with {setting}"
     )
 
 
+def _span(model: Model, image: UsersImage | SlideImage) -> tuple[float, float]:
+    """Height and width in the query's image of what the model would hold as one working image."""
+    if not (tile := model.settings.tile):
+        return image.size
+    return (tile * model.tiling.factor(image.whole.mpp if isinstance(image, SlideImage) else None),) * 2
+
+
+def _middle(box: Place, most: float) -> Place:
+    width, height = (min(side, round(most)) for side in box[2:])
+    return box[0] + (box[2] - width) // 2, box[1] + (box[3] - height) // 2, width, height
+
+
 def search(job: Job, index: Searchable, query: Query) -> Matches:
-    """The k regions that are most like the query, however they are mirrored or turned by quarters."""
-    model, descriptor = index.model, index.member.descriptor
-    whole, box, images = query.image, query.box, model.images
+    """The k regions that are most like the query, however they are mirrored or turned by quarters.
+
+    Among tiles, a box that is larger than one is found by its middle, and a slide's is taken to be at their scale.
+    """
+    model, descriptor, tile = index.model, index.member.descriptor, index.model.settings.tile
+    whole, images, span = query.image, model.images, _span(model, query.image)
+    has_scale = tile and (isinstance(whole, SlideImage) or query.box[2:] != whole.size[::-1])
+    box = _middle(query.box, span[0]) if has_scale else query.box
     part = whole.cut(*box)
 
     _, shrink, least_side = descriptor.searching()
-    usual = shrink * working_shape(*whole.size, model.settings)[0] / whole.size[0]
-    _require_detail(query, usual, least_side)
-    area = shrink**2 * max(shard["area"] / shard["count"] for shard in images.shards)
+    usual = shrink * working_shape(*((tile, tile) if tile else whole.size), model.settings)[0] / span[0]
+    _require_detail(model, query, usual, least_side)
+    area, usual = (
+        shrink**2 * max(shard["area"] / shard["count"] for shard in images.shards),
+        usual * box[2] / part.size[1],
+    )
     shapes = _shapes(part.size, usual, area, least_side)
+    if tile and isinstance(whole, SlideImage):
+        shapes = sorted(
+            sorted(shapes, key=lambda shape: abs(math.log(shape[0] / part.size[0] / usual)))[:_SLIDE_SIZES]
+        )
     largest = scaled_shape(*part.size, min(3 * shapes[-1][0] / part.size[0], 1))
     pixels = part.scaled(largest, descriptor.settings.colour)
 
@@ -168,9 +220,12 @@ def search(job: Job, index: Searchable, query: Query) -> Matches:
     entries = {entry.sample.id: entry for entry in entries_of(images, (one.image for one in best))}
 
     def match(one: _Judged) -> Match:
-        region = region_of(entries[one.image], model.manifest.classes, one.box)
         quarters, mirrored = divmod(one.turn, 2)
-        scale = region.box[2 + quarters % 2] / box[2]
+        sides = one.box[2:] * np.divide(query.box[2:], box[2:])[:: -1 if quarters % 2 else 1]
+        region = region_of(
+            entries[one.image], model.manifest.classes, np.r_[one.box[:2] + (one.box[2:] - sides) / 2, sides]
+        )
+        scale = region.box[2 + quarters % 2] / query.box[2]
         return Match(region, max(one.similarity, 0), scale, bool(mirrored), 90 * quarters)
 
-    return Matches(replace(whole.region(), box=box), [match(one) for one in best])
+    return Matches(whole.region_around(query.box), [match(one) for one in best])

@@ -12,8 +12,8 @@ from dpatch.ann.lookup import TASK_BYTES, look_up
 from dpatch.ann.tiers import Tier
 from dpatch.ann.vectors import ArrayVectors, Frame, finite_vectors
 from dpatch.data.batches import cut
+from dpatch.data.given import plain_labels
 from dpatch.data.manifest import Manifest
-from dpatch.data.sources import plain_labels
 from dpatch.errors import InputError
 from dpatch.kernels.blocks import GROUP, LABEL, numbered
 from dpatch.kernels.scores import Queries

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import dpatch
+from dpatch.data.given import open_source
 from dpatch.data.image_shards import read_images
 from dpatch.data.ingest import Preparation, ingest_images
 from dpatch.data.regions import UsersImage
-from dpatch.data.sources import Source, open_source
+from dpatch.data.sources import Source
 from dpatch.data.survey import survey
 from dpatch.images import Picture
 from dpatch.runtime.session import session

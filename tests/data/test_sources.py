@@ -6,8 +6,8 @@ import pytest
 import xarray
 import zarr
 
+from dpatch.data.given import open_source
 from dpatch.data.regions import shown_images
-from dpatch.data.sources import open_source
 from dpatch.errors import InputError
 from dpatch.features.points import MOST_IMAGES
 

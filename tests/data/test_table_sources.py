@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from dpatch import PatchClassifier
+from dpatch.data.given import open_source
 from dpatch.data.selection import open_sources, selected
-from dpatch.data.sources import open_source
 from dpatch.errors import InputError
 from dpatch.settings import Settings
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dpatch.data.sources import open_source
+from dpatch.data.given import open_source
 from dpatch.model.calibration import Trainee
 from dpatch.model.training import Training
 from dpatch.runtime.job import Job

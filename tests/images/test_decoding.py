@@ -182,8 +182,11 @@ def test_frames_need_a_rule(tmp_path: Path, form: str) -> None:
         )
         return picture.values[:, :, 0]
 
-    with pytest.raises(UnreadableImage, match="has 5 .*--frames"):
-        read("refuse")
+    if form in ("samples", "array"):  # which are channels, and all stay
+        assert_array_equal(read("refuse"), stack[0])
+    else:
+        with pytest.raises(UnreadableImage, match="has 5 .*--frames"):
+            read("refuse")
     assert_array_equal(read("first"), stack[0])
     assert_array_equal(read("middle"), stack[2])
     assert_array_equal(read("max"), stack.max(axis=0))

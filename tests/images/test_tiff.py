@@ -102,8 +102,7 @@ def test_a_fourth_band_is_neither_dropped_nor_alpha(path: str, declared: str) ->
     tifffile.imwrite(path, bands, photometric="rgb", extrasamples=[2 if declared == "as alpha" else 0])
     if declared == "not at all":  # the tag ExtraSamples becomes a private one
         Path(path).write_bytes(Path(path).read_bytes().replace(b"\x52\x01\x03\x00", b"\xe8\xfd\x03\x00", 1))
-    with pytest.raises(UnreadableImage, match="has 4 channels"):
-        decode(path)
+    assert_array_equal(decode(path).values, bands)
     assert_array_equal(decode(path, frames="max").values[:, :, 0], bands.max(axis=2))
 
 

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 import dpatch
 from dpatch import PatchClassifier
-from dpatch.data.sources import open_source
+from dpatch.data.given import open_source
 from dpatch.model import auto
 from dpatch.model.judge import Candidate
 from dpatch.model.training import Training, recipe_key

@@ -6,7 +6,7 @@ from PIL import Image
 
 import dpatch
 from dpatch.data.batches import UsersImages
-from dpatch.data.sources import open_source
+from dpatch.data.given import open_source
 from dpatch.features.boxes import in_pixels, unturned
 from dpatch.features.planes import turned
 from dpatch.heads.scoring import score

@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 import dpatch
-from dpatch.data.sources import open_source
+from dpatch.data.given import open_source
 from dpatch.model.training import Training, recipe_key
 from dpatch.settings import Settings
 from tests.clusters import ok

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from dpatch import InputError
-from dpatch.data.sources import open_source
+from dpatch.data.given import open_source
 from dpatch.model.plan import plan
 from dpatch.model.training import Training
 from dpatch.runtime.job import Job

@@ -2,7 +2,7 @@ import dask.config
 import pytest
 
 from dpatch import images
-from dpatch.data.sources import open_source
+from dpatch.data.given import open_source
 from dpatch.errors import ClusterError
 from dpatch.model.model import Model
 from dpatch.runtime.job import Job

@@ -242,6 +242,16 @@ def test_search_finds_more_of_a_kind_and_then_needs_the_slide(with_network, slid
     (match, *_) = json.loads(ok("search", index, own, "--box", "200,140,40,44", "--json"))
     assert np.abs([match["x"] - 200, match["y"] - 140, match["width"] - 40]).max() <= 3
 
+    for box in ((170, 100, 50, 50), (100, 200, 150, 100)):  # across tiles, and larger than one
+        first, second = dpatch.load(index).search(own, box, k=2)
+        assert with_network or (
+            np.abs(np.subtract(first.region.box, box)).max() <= 3
+            and first.similarity > 0.9 > second.similarity
+        )
+    assert "--downsample" in refused("search", index, own, "--box", "9,9,3,3") and "holds tiles" in refused(
+        "audit", index
+    )
+
     ok("add", index, slides / "train/a.ome.zarr")
     ok("compact", index)
     assert len(dpatch.load(index).search(own, (0, 0, 64, 64), k=500, kind=True)) > 300
@@ -368,3 +378,52 @@ def test_channels_are_chosen_by_number_or_name(tmp_path):
     assert "(DAPI, CD3, CD8, PanCK, Ki67)" in refused(
         "fit", tmp_path / "train", tmp_path / "none", "--channels", "CD4"
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*can promise")
+def test_a_blank_tile_in_common_makes_no_copies_and_one_image_promises_nothing():
+    images = [texture("dots", seed, (160, 160)) for seed in range(6)]
+    for image in images:
+        image[:64, :64] = 0
+    detector = PatchDetector(network="none", tile=64).fit([*images[:4], images[0]])
+    assert detector.info()["detector"]["groups"] == 4 and len(detector.strangest_[0]["box"]) == 4
+    assert detector.evaluate(images[3:], ["good", "good", "bad"]).summary()["trained_on"]["images"] == 1
+    assert detector.remove([f"image {n}" for n in range(1, 5)]).info()["detector"]["promised"] is None
+
+
+def test_add_takes_the_new_annotations_of_a_slide(model, slides, tmp_path):
+    model, table = shutil.copytree(model, tmp_path / "model"), tmp_path / "more.csv"
+    assert "Nothing to do" in ok("add", model, slides / "train")
+    table.write_text(f"path,x,y,width,height,label\n{slides}/train/a.ome.zarr,384,0,128,128,glass\n")
+    assert "44 tiles of 4 classes" in ok("add", model, table)
+    table.write_text(table.read_text().replace("glass", "dots"))
+    assert "--replace" in refused("add", model, table)
+    assert "may hold defects" in refused(
+        "fit", slides / "train", tmp_path / "a", "--task", "anomaly", "--network", "none"
+    )
+
+
+def test_what_gives_no_tile_gets_a_row_and_maps_are_no_slides(model, slides, tmp_path):
+    own = shutil.copytree(slides / "test", tmp_path / "slides")
+    before = ok("predict", model, own / "b.ome.zarr", "--maps", own)
+    assert ok("predict", model, own) == before
+    (row,) = rows_of(cli("predict", model, slide(tmp_path / "glass.ome.zarr", texture("glass", 0))).out)
+    assert "only blank glass" in row["error"] and "only blank glass" in refused(
+        "explain", model, tmp_path / "glass.ome.zarr"
+    )
+    (table := tmp_path / "boxes.csv").write_text(
+        f"path,x,y,w,h,label\n{own}/b.ome.zarr,0,0,64,64,a\n{own}/b.ome.zarr,900,0,9,9,a"
+    )
+    inside, outside = rows_of(cli("predict", model, table).out)
+    assert inside["predicted"] == "dots" and "lies outside" in outside["error"]
+    assert "of whole images" in refused("predict", model, table, "--maps", tmp_path / "maps")
+    fine = slide(tmp_path / "fine.ome.zarr", tissue(), 0.25)
+    assert rows_of(ok("predict", model, fine, "--downsample", 1))[0]["width"] == "64"
+
+
+def test_tile_0_ignores_a_table_of_boxes(folders, tmp_path):
+    rows = [
+        f"{path},{x},0,4,4,{path.parent.name}" for path in sorted(folders[1].glob("[01]/*")) for x in (0, 4)
+    ]
+    (table := tmp_path / "boxes.csv").write_text("\n".join(["path,x,y,width,height,label", *rows]))
+    assert f"{len(rows) // 2} images" in ok("fit", table, tmp_path / "model", "--tile", 0, *flags(FISHER))

@@ -23,13 +23,16 @@ class TableOptions:
     encoding: str | None = None
     label_spellings: str = "refuse"
     preferred: Mapping[str, str] = field(default_factory=dict)
-    tiled: bool = False  # whether a table's boxes are regions in any case
+    tile: int | None = None  # with a side, a table's boxes are regions in any case, and with 0 in none
+    annotated: bool = False  # whether annotations count even where no labels are needed
 
     @staticmethod
     def of(options: Mapping[str, Any], preferred: Mapping[str, Any] | None = None) -> "TableOptions":
         given = {name: value for name, value in checked(options).items() if STAGE[name] == "table"}
         columns = checked({name: (preferred or {}).get(name) for name in _COLUMNS})
-        return TableOptions(**given, preferred=columns, tiled=bool(options.get("tile")))
+        return TableOptions(
+            **given, preferred=columns, tile=checked({"tile": options.get("tile")}).get("tile")
+        )
 
     @property
     def ungrouped(self) -> bool:

@@ -62,7 +62,9 @@ def list_table(source: str, is_workbook: bool, need_labels: bool, options: Table
 
     names = found.cells[path]
     # Tables of whole images often have a box too, which only says where the object lies.
-    are_regions = corners and (options.tiled or len(set(names)) < len(names) or any(map(may_be_slide, names)))
+    places = set(zip(names, *(found.cells[column] for column in corners), strict=True))
+    likely = len(set(names)) < len(places) or any(map(may_be_slide, names))
+    are_regions = corners and (likely if options.tile is None else options.tile > 0)
     regions = boxes_in(table, found, corners) if are_regions else None
     listing = _listing(table, found, finder, names, labels, groups, regions, need_labels)
     return replace(
