@@ -64,7 +64,7 @@ def test_per_class_columns_follow_the_sorted_labels(data, scanning):
 def test_sending_queries_to_the_shards_gives_the_same_answer(data, scanning, monkeypatch):
     expected = scanning.search(data[1], 3), scanning.search_per_class(data[1])
     monkeypatch.setattr("dpatch.runtime.runner.Runner.cache", 100_000)
-    monkeypatch.setattr("dpatch.verbs.vectors.TASK_BYTES", 8_000)
+    monkeypatch.setattr("dpatch.verbs.search_vectors.TASK_BYTES", 8_000)
     monkeypatch.setattr("dpatch.ann.lookup._look_up_here", None)
     assert np.array_equal(scanning.search(data[1], 3), expected[0])
     assert np.array_equal(scanning.search_per_class(data[1]), expected[1])
@@ -75,7 +75,9 @@ def test_a_held_out_query_matches_nothing_of_its_fold(data, tmp_path, kind):
     vectors, groups, folds = data[0], np.arange(20_000) // 100, np.arange(200, dtype=np.int8) % 4 - 1
     built = PatchIndex.build(vectors, tmp_path / "i.zarr", groups=groups, index=kind, shard_size=8000)
     store, rows = Store.at(tmp_path / "i.zarr"), np.flatnonzero(folds[groups] >= 0)[::31]
-    index = Index(store, built._manifest.tiers, folded=np.flatnonzero(folds >= 0), folds=folds[folds >= 0])
+    index = Index(
+        store, built._stored.manifest.tiers, folded=np.flatnonzero(folds >= 0), folds=folds[folds >= 0]
+    )
     found = index.search(Queries.of(vectors[rows], groups[rows]), Request(1))
     truth, own = squared_distances(vectors[rows], vectors), folds[groups[rows], None]
     truth[own == folds[groups]] = np.inf
@@ -93,8 +95,8 @@ def test_dimensions_that_round_alike_cost_no_recall(scanning, tmp_path):
     assert index.info()["index"] == "scan" and recall(index.search(queries.repeat(42, 1))[0], truth) >= 0.995
 
     assert (
-        index._manifest.tiers[0].tuning.worst_rounding
-        and not scanning._manifest.tiers[0].tuning.worst_rounding
+        index._stored.manifest.tiers[0].tuning.worst_rounding
+        and not scanning._stored.manifest.tiers[0].tuning.worst_rounding
     )
 
 

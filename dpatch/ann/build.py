@@ -32,6 +32,9 @@ from dpatch.store.segments import Ref, Segment, write_segment
 # Up to here, exact search is about as quick as routing, and needs nothing built.
 EXACT_UP_TO = 40_000
 
+# An index is tuned again each time that this share of it has gone.
+_RETUNE_SHARE = 0.1
+
 
 _NONE = np.zeros(0, np.int64)
 
@@ -85,9 +88,10 @@ def build_tier(
     settings: Settings,
     ks: Sequence[int] = (1,),
     apart: tuple[np.ndarray, np.ndarray] = (_NONE, _NONE),
+    asking: Sequence[Vectors] = (),
 ) -> Tier:
     """`key` stands for the vectors. The recall is tuned for each number of neighbours in `ks`, on queries that are
-    kept `apart` from their folds, as `Index` takes them.
+    kept `apart` from their folds, as `Index` takes them. They come from `asking`, or else from the parts.
     """
     count = sum(part.count for part in parts)
     layout = space.layout(count, settings)
@@ -96,14 +100,20 @@ def build_tier(
         return _flat_tier(job, key, parts, space, layout)
     tier = _routed_tier(job, key, parts, space, layout, settings.seed)
     if settings.index != "nndescent":
-        tier = tuned(job, Index(job.store, [tier], _NONE, *apart), parts, settings, ks)
+        tier = tuned(job, Index(job.store, [tier], _NONE, *apart), asking or parts, settings, ks)
         if settings.index == "scan" or not graph_pays(tier, space.tangents):
             return tier
     tasks = [partial(with_graph, job.store, shard) for shard in tier.shards]
     linked = tier.but(shards=job.journal.map("link-neighbours", key, tasks, into=ShardRecord))
-    linked = tuned(job, Index(job.store, [linked], _NONE, *apart), parts, settings, ks)
+    linked = tuned(job, Index(job.store, [linked], _NONE, *apart), asking or parts, settings, ks)
     gains = linked.tuning and (not tier.tuning or linked.tuning.work < tier.tuning.work)
     return linked if gains else tier
+
+
+def needs_retuning(gone_before: int, gone: int, total: int) -> bool:
+    """With fewer vectors the nearest lies further off, and the old effort would miss it more often."""
+    step = _RETUNE_SHARE * total
+    return gone // step != gone_before // step
 
 
 def tuned(

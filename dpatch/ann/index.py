@@ -50,6 +50,7 @@ class Index:
     folded: np.ndarray = field(default_factory=_nothing)
     folds: np.ndarray = field(default_factory=_nothing)
     first_owners: bool = False  # whether a vector that rows share stands for the first of them alone
+    hidden: np.ndarray = field(default_factory=_nothing)  # ids
 
     @cached_property
     def shards(self) -> list[tuple[Tier, ShardRecord]]:
@@ -99,7 +100,7 @@ class Index:
     @cached_property
     def view(self) -> str:
         """Stands for which vectors a query may match."""
-        return fingerprint(np.r_[self.removed, -1, self.folded, self.folds])
+        return fingerprint(np.r_[self.removed, -1, self.folded, self.folds, -1, self.hidden])
 
     @cached_property
     def _merged(self) -> np.ndarray:
@@ -119,6 +120,8 @@ class Index:
     def _retag(self, tags: np.ndarray) -> None:
         if len(self.removed):
             tags[np.isin(tags[:, GROUP], self.removed), ID] = -1
+        if len(self.hidden):
+            tags[np.isin(tags[:, ID], self.hidden), ID] = -1
         tags[:, GROUP] = self.as_merged(tags[:, GROUP])
 
     def visits(self, queries: Queries, request: Request) -> Iterator[tuple[np.ndarray, Probes | None]]:

@@ -67,10 +67,10 @@ def _search(
 
 
 def draw_sample(runner: Runner, index: Index, parts: Sequence[Vectors], k: int, seed: int) -> Sample:
-    """For an index of one tier, made of `parts`."""
+    """For an index of one tier, with queries from the `parts`."""
     distinct = index.tiers[0].distinct
     asked = min(max(distinct // _VECTORS_PER_QUERY, _LEAST_QUERIES), _MOST_QUERIES)
-    share = 1.05 * asked / distinct
+    share = 1.05 * asked / distinct * index.tiers[0].count / sum(part.count for part in parts)
     thinned = [part.thinned(share, seed + 2) for part in parts]
     tasks = [partial(_queries, some) for some in bundles(thinned, [1] * len(parts), max(len(parts) / 16, 1))]
     queries = _distinct(runner.reduce("sample-queries", tasks))

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from dpatch.ann.metrics import Metric
 from dpatch.errors import InputError
 from dpatch.kernels.blocks import GROUP, LARGEST_VALUE
 from dpatch.kernels.scores import Queries
@@ -47,12 +48,14 @@ def finite_vectors(values: Any, what: str) -> np.ndarray:
 
 
 class Frame(Record, frozen=True):
-    """The index holds (vector − centre) · scale in 32-bit floats, which an offset would cost their digits and
+    """The index holds (vector − centre) · scale, of the vector as its metric has it, in 32-bit floats,
+    which an offset would cost their digits and
     whose squares a tiny scale would round to 0.
     """
 
     centre: list[float]
     scale: float = 1.0  # a power of two
+    metric: Metric = Metric()
 
     @staticmethod
     def of(sample: np.ndarray) -> "Frame":
@@ -80,8 +83,18 @@ class Frame(Record, frozen=True):
                     "scale down the dimensions with very large values, or index far clusters apart"
                 )
 
-    def __call__(self, values: Any, what: str) -> np.ndarray:
-        values, centre = finite_vectors(values, what), np.array(self.centre)
+    def vectors(self, values: Any) -> np.ndarray:
+        return self._placed(self.metric.vectors(finite_vectors(values, "vectors")), "vectors")
+
+    def queries(self, values: Any) -> np.ndarray:
+        return self._placed(self.metric.queries(finite_vectors(values, "queries")), "queries")
+
+    def undone(self, stored: np.ndarray) -> np.ndarray:
+        """The vectors that gave these, but for any length."""
+        return (stored / np.float64(self.scale) + self.centre)[:, : len(self.centre) - self.metric.extra]
+
+    def _placed(self, values: np.ndarray, what: str) -> np.ndarray:
+        centre = np.array(self.centre)
         if centre.any() or self.scale != 1:
             values = (values - centre) * self.scale
             if values.size and np.abs(values).max() > 2 * LARGEST_VALUE:
@@ -112,7 +125,7 @@ class ArrayVectors:
         return ArrayVectors(self.values[rows], self.tags[rows], self.frame)
 
     def load(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.frame(self.values, "vectors"), self.tags
+        return self.frame.vectors(self.values), self.tags
 
     def queries(self) -> Queries:
-        return Queries.of(self.load()[0], self.tags[:, GROUP])
+        return Queries.of(self.frame.queries(self.values), self.tags[:, GROUP])

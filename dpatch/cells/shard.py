@@ -17,6 +17,7 @@ from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Probes, Queries
 from dpatch.kernels.shortlist import Neighbours, Shortlist
 from dpatch.kernels.simd import LANES
+from dpatch.kernels.sorting import MANY, sorting_scan
 
 # Cells are fetched in pages of this many slots.
 PAGE = 64
@@ -84,6 +85,10 @@ class Shard:
         cells, walk_cost = self.cells, _WALK_COST
         if isinstance(cells, Codes):
             queries, walk_cost = queries._replace(rows=padded(queries.rows)), _CODED_WALK_COST
+        if how.k >= MANY and not how.per_class:
+            source = cells.vectors if isinstance(cells, Codes) else cells.blocks
+            found = sorting_scan(source, cells.tags, cells.starts, queries, how.k, probes)
+        elif isinstance(cells, Codes):
             worst_rounding = how.worst_rounding or probes is None
             found = byte_scan(
                 cells, queries, how.k, probes, per_class=how.per_class, worst_rounding=worst_rounding

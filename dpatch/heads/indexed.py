@@ -16,9 +16,6 @@ from dpatch.describe.training import TrainingPatches
 from dpatch.features.points import IMAGE_SHIFT
 from dpatch.heads.base import Cost, Head, Shape
 
-# The index is tuned again each time that this share of the images has gone.
-_RETUNE_SHARE = 0.1
-
 
 def _space(descriptor: Descriptor) -> build.Space:
     return build.Space(descriptor.dimensions, descriptor.tangents, IMAGE_SHIFT)
@@ -60,10 +57,8 @@ class Indexed(Head):
         return replace(self, state=self.state.but(tiers=[*self.state.tiers, tier_of(new)]))
 
     def removed(self, rest: TrainingPatches) -> Self:
-        """With fewer vectors the nearest lies further off, and the old effort would miss it more often."""
         gone = rest.images.removed
-        step = _RETUNE_SHARE * (len(rest.images) + len(gone))
-        if len(gone) // step == len(self.tombstones) // step:
+        if not build.needs_retuning(len(self.tombstones), len(gone), len(rest.images) + len(gone)):
             return self
         tiers = [
             build.tuned(rest.job, Index(self.store, [tier], gone, *_groups(rest)), rest.parts, self.settings)

@@ -107,12 +107,12 @@ def settle(sieve: Sieve, waiting: int) -> int:
             prefetch(found.distances, queue[0, i + _AHEAD], 0)
             prefetch(found.slots, queue[0, i + _AHEAD], 0)
         q, slot = queue[0, i], queue[1, i]
-        offer(found, q, _measure(sieve.source, slot, rows, q, sieve.delta), slot, tags)
+        offer(found, q, measure(sieve.source, slot, rows, q, sieve.delta), slot, tags)
     return 0
 
 
 @inlined
-def _measure(source: np.ndarray, slot: int, rows: np.ndarray, q: int, delta: np.ndarray) -> np.float32:
+def measure(source: np.ndarray, slot: int, rows: np.ndarray, q: int, delta: np.ndarray) -> np.float32:
     if source.ndim == 2:
         for d in range(rows.shape[2]):
             delta[d] = source[slot, d] - rows[q, 0, d]

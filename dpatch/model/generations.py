@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from dpatch.data.image_shards import Collection
+from dpatch.data.manifest import Manifest
 from dpatch.describe.training import TrainingPatches
 from dpatch.errors import InputError
 from dpatch.heads.base import Head
@@ -15,6 +17,8 @@ from dpatch.runtime.writer import Writer
 from dpatch.store.manifest import segment_names
 from dpatch.store.records import as_plain
 from dpatch.store.segments import refs_in
+
+M = TypeVar("M", bound=Manifest)
 
 
 def current(writer: Writer) -> Model:
@@ -51,14 +55,17 @@ def followed(
     )
 
 
+def with_retired(writer: Writer, manifest: M, keep_old: bool = True) -> M:
+    """As the next generation. Segments that only earlier ones use stay for their readers, until `compact`."""
+    assert writer.manifest
+    manifest = manifest.but(generation=writer.manifest["generation"] + 1, retired=[])
+    used = segment_names(as_plain(manifest))
+    retired = {ref["segment"]: ref for ref in refs_in(writer.manifest) if ref["segment"] not in used}
+    return manifest.but(retired=list(retired.values())) if keep_old else manifest
+
+
 def commit_generation(writer: Writer, manifest: ModelManifest, *, keep_old: bool = True) -> Model:
-    """Segments that only earlier generations use stay for their readers, until `compact`."""
-    manifest = manifest.but(generation=current(writer).manifest.generation + 1, retired=[])
-    if keep_old:
-        used = segment_names(as_plain(manifest))
-        retired = {ref["segment"]: ref for ref in refs_in(writer.manifest) if ref["segment"] not in used}
-        manifest = manifest.but(retired=list(retired.values()))
-    writer.commit(as_plain(manifest))
+    writer.commit(as_plain(manifest := with_retired(writer, manifest, keep_old)))
     return Model(writer.store, manifest)
 
 

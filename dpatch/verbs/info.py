@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from dpatch.ann.tiers import describe_tiers
 from dpatch.data.manifest import ImageManifest
 from dpatch.heads.scoring import Member
 from dpatch.model.model import Model
+from dpatch.model.vector_index import VectorIndex
 from dpatch.store.files import Store
 from dpatch.store.manifest import ROOT, read_manifest, read_root
 from dpatch.store.records import as_typed
 from dpatch.verbs.detect import threshold_facts
-from dpatch.verbs.vectors import IndexManifest
 
 
 def _member_facts(member: Member) -> dict[str, Any]:
@@ -43,7 +42,7 @@ def describe(store: Store) -> dict[str, Any]:
     }
     facts |= {"generation": plain["generation"], "bytes": store.size()}
     if kind == "index":
-        return facts | describe_tiers(as_typed(plain, IndexManifest).tiers)
+        return facts | VectorIndex.of(store, plain).facts()
     images = as_typed(plain, ImageManifest)
     facts |= {
         "images": images.image_count,

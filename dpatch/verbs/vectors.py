@@ -1,121 +1,186 @@
-"""An index of the user's own vectors, with no images."""
+"""Building and changing an index of the user's own vectors. Each change is a commit, so it is all or nothing."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dpatch.ann.build import Space, build_tier
-from dpatch.ann.index import Index, Request
-from dpatch.ann.lookup import TASK_BYTES, look_up
-from dpatch.ann.tiers import Tier
-from dpatch.ann.vectors import ArrayVectors, Frame, finite_vectors
-from dpatch.data.batches import cut
-from dpatch.data.given import plain_labels
-from dpatch.data.manifest import Manifest
+from dpatch.ann.build import Space, build_tier, needs_retuning, tuned
+from dpatch.ann.metrics import METRICS, Metric, lengths
+from dpatch.ann.stored import stored_parts
+from dpatch.ann.vectors import ArrayVectors, Frame, Vectors, finite_vectors
+from dpatch.data.rows import Rows, checked_ids
 from dpatch.errors import InputError
-from dpatch.kernels.blocks import GROUP, LABEL, numbered
-from dpatch.kernels.scores import Queries
-from dpatch.kernels.shortlist import Neighbours
-from dpatch.runtime.arrays import fingerprint, is_lazy
+from dpatch.model.generations import with_retired
+from dpatch.model.vector_index import IndexManifest, VectorIndex
+from dpatch.runtime.arrays import fingerprint
 from dpatch.runtime.job import Job
+from dpatch.runtime.writer import Writer
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
-from dpatch.store.records import as_plain, as_typed
+from dpatch.store.records import as_plain
+from dpatch.store.segments import Ref, write_segment
 
-MOST_DIMENSIONS = 16_384
+# The numbers of neighbours for which the recall is tuned.
+KS = (1, 10)
 
-
-class IndexManifest(Manifest, frozen=True, kw_only=True):
-    options: dict[str, Any]
-    classes: list[Any] | None
-    frame: Frame
-    tiers: list[Tier]
+# Under `dot`, a later vector may be this much longer than all before it, or else the index is built again.
+_HEADROOM = 1.05
 
 
-def _matrix(values: Any, what: str) -> Any:
-    values = values.data if hasattr(values, "coords") else values
-    try:
-        values = values if is_lazy(values) else np.asarray(values)
-    except ValueError:
-        raise InputError(f"the {what} differ in length; give an array of shape (rows, dimensions)") from None
-    if values.ndim != 2 or not 0 < values.shape[1] <= MOST_DIMENSIONS:
-        raise InputError(
-            f"the {what} have shape {values.shape}; give (rows, dimensions), with 1 to {MOST_DIMENSIONS:,} dimensions"
-        )
-    return values
+def _longest(values: Any) -> float:
+    return float(lengths(finite_vectors(values, "vectors")).max())
 
 
-def _numbers(values: Any, count: int, what: str) -> tuple[list[Any], np.ndarray]:
-    """The distinct values, and each row's number among them."""
-    array = np.asarray(values)
-    if array.shape != (count,):
-        raise InputError(
-            f"there are {count} vectors, but the {what} have shape {array.shape}; give one for each"
-        )
-    distinct, numbers = np.unique(
-        plain_labels(array, count) if array.dtype.kind in "Of" else array, return_inverse=True
+def _spans(rows: Rows) -> list[slice]:
+    step = max(Space(rows.dimensions).run_rows // 4, 1)
+    return [slice(start, start + step) for start in range(0, len(rows.tags), step)]
+
+
+def _reach(job: Job, rows: Rows) -> float:
+    return max(
+        job.runner.map("measure-vectors", [partial(_longest, rows.vectors[span]) for span in _spans(rows)])
     )
-    return distinct.tolist(), numbers
+
+
+def _frame(rows: Rows, metric: Metric) -> Frame:
+    sample = finite_vectors(rows.vectors[:: math.ceil(len(rows.tags) / 4096)], "vectors")
+    return Frame.of(metric.vectors(sample)).but(metric=metric)
+
+
+def _parts(rows: Rows, frame: Frame) -> list[Vectors]:
+    return [ArrayVectors(rows.vectors[span], rows.tags[span], frame) for span in _spans(rows)]
+
+
+def _tables(store: Store, rows: Rows) -> dict[str, list[Ref]]:
+    ids = (
+        [] if rows.ids is None else [write_segment(store, "ids", {"rows": rows.tags[:, 0], "ids": rows.ids})]
+    )
+    groups = [write_segment(store, "groups", {}, {"names": rows.new_groups})] if rows.new_groups else []
+    return {"ids": ids, "groups": groups}
 
 
 def build_index(
-    job: Job, vectors: Any, store: Store, labels: Any, groups: Any, settings: Settings, overwrite: bool
-) -> IndexManifest:
-    vectors = _matrix(vectors, "vectors")
-    count, dimensions = vectors.shape
-    if not count:
-        raise InputError("there are no vectors; give at least one row")
-    tags, classes = numbered(count), None
-    if labels is not None:
-        classes, tags[:, LABEL] = _numbers(labels, count, "labels")
-    # Without groups, rows that follow each other may still overlap, and would flatter the measured recall.
-    near = np.arange(count) // int(np.clip(count // 64, 1, 4096))
-    tags[:, GROUP] = near if groups is None else _numbers(groups, count, "groups")[1]
-    if tags[:, GROUP].max() == 0:
-        tags[:, GROUP] = near
-
-    space, options = Space(dimensions), settings.effective("job", "index")
-    key = digest("index", fingerprint(vectors), fingerprint(tags), classes, options)
+    job: Job, rows: Rows, store: Store, metric: str, settings: Settings, overwrite: bool
+) -> VectorIndex:
+    if metric not in METRICS:
+        raise InputError(f"metric cannot be {metric!r}; give one of {', '.join(METRICS)}")
+    options = settings.effective("job", "index")
+    key = digest("index", rows.key, metric, options)
     with job.writing(store, "index", "build", key, overwrite) as (job, writer):
-        if writer.manifest and not overwrite:
-            return as_typed(writer.manifest, IndexManifest)
-        frame = Frame.of(finite_vectors(vectors[:: math.ceil(count / 4096)], "vectors"))
-        step = max(space.run_rows // 4, 1)
-        parts = [
-            ArrayVectors(vectors[a : a + step], tags[a : a + step], frame) for a in range(0, count, step)
-        ]
-        tier = build_tier(job, key, parts, space, settings, ks=(1, 10))
-        manifest = IndexManifest(key=key, options=options, classes=classes, frame=frame, tiers=[tier])
-        writer.commit(as_plain(manifest))
-        return manifest
+        if overwrite or not writer.manifest:
+            frame = _frame(
+                rows, Metric(name=metric, reach=(metric == "dot" and _HEADROOM * _reach(job, rows)) or 1.0)
+            )
+            tier = build_tier(job, key, _parts(rows, frame), Space(len(frame.centre)), settings, KS)
+            manifest = IndexManifest(
+                key=key, options=options, classes=rows.classes, frame=frame, tiers=[tier]
+            )
+            writer.commit(as_plain(manifest.but(next_row=tier.count, **_tables(store, rows))))
+        return VectorIndex.of(store, writer.manifest)
 
 
-@dataclass(frozen=True)
-class _Asking:
-    frame: Frame
-
-    def load(self, values: Any) -> tuple[list[Queries], None]:
-        return [Queries.of(self.frame(values, "queries"))], None
-
-    def finish(self, found: list[Neighbours], context: None) -> Neighbours:
-        return found[0]._replace(distances=self.frame.distances(found[0].distances))
+def _committed(writer: Writer, manifest: IndexManifest, keep_old: bool = True) -> VectorIndex:
+    writer.commit(as_plain(with_retired(writer, manifest, keep_old)))
+    return VectorIndex.of(writer.store, writer.manifest)
 
 
-def search_vectors(
-    job: Job, store: Store, manifest: IndexManifest, queries: Any, request: Request
-) -> Neighbours:
-    queries, centre = _matrix(queries, "queries"), manifest.frame.centre
-    if queries.shape[1] != len(centre):
-        raise InputError(
-            f"the queries have {queries.shape[1]} dimensions and the index {len(centre)}; make them match"
+def _rebuilt(
+    job: Job, old: VectorIndex, key: str, frame: Frame, more: Sequence[Vectors] = ()
+) -> IndexManifest:
+    """With one tier, and nothing of the removed rows."""
+    parts = [*stored_parts(job.runner, old.index, old.manifest.frame, into=frame), *more]
+    tier = build_tier(job, key, parts, Space(len(frame.centre)), old.settings, KS)
+    manifest = old.manifest.but(key=key, frame=frame, tiers=[tier], removed=None, next_row=old.next_row)
+    if manifest.ids:
+        return manifest.but(
+            ids=[write_segment(old.store, "ids", dict(zip(("rows", "ids"), old.living(), strict=True)))]
         )
-    if not len(queries):
-        return Neighbours.empty(0, request.k)
-    job.runner.reach([store.url])
-    most = max(TASK_BYTES // (Space(len(centre)).row_bytes + 16 * request.k), 1)
-    spans = cut(len(queries), most, min(job.runner.threads, math.ceil(len(queries) / 1024)))
-    searches, batches = [(Index(store, manifest.tiers), request)], (queries[a:b] for a, b in spans)
-    found = list(look_up(job, "search-shards", searches, _Asking(manifest.frame), batches, len(spans)))
-    return found[0] if len(found) == 1 else Neighbours(*map(np.concatenate, zip(*found, strict=True)))
+    gone = np.union1d(old.rows_in(manifest.gone), old.index.hidden)
+    return manifest.but(gone=write_segment(old.store, "rows", {"rows": gone}) if len(gone) else None)
+
+
+def add_vectors(job: Job, store: Store, vectors: Any, ids: Any, labels: Any, groups: Any) -> VectorIndex:
+    with job.writing(store, "index", "add") as (job, writer):
+        old = VectorIndex.of(store, writer.manifest)
+        before = old.manifest
+        for name, given, has in (
+            ("ids", ids, before.ids),
+            ("labels", labels, before.classes),
+            ("groups", groups, before.groups),
+        ):
+            if (given is None) == bool(has):
+                raise InputError(
+                    f"the index was built {'with' if has else 'without'} {name}; add its vectors likewise"
+                )
+        rows = Rows.of(
+            vectors, ids, labels, groups, old.next_row, before.classes or (), old.group_names or ()
+        )
+        if rows.dimensions != old.dimensions:
+            raise InputError(
+                f"the vectors have {rows.dimensions} dimensions and the index {old.dimensions}; make them match"
+            )
+        change = (
+            digest("add", rows.content, fingerprint(rows.tags[:, 1 : 3 if before.groups else 2]))
+            if before.ids
+            else ""
+        )
+        if change and change == before.change:
+            writer.clear_up()
+            return old
+        if rows.ids is not None and len(taken := np.intersect1d(rows.ids, old.living()[1])):
+            raise InputError(f"the index holds the id {taken[0]} already; remove it first")
+
+        key, frame = digest("add", before.key, rows.key), before.frame
+        if frame.metric.extra and (reach := _reach(job, rows)) > frame.metric.reach:
+            frame = _frame(rows, frame.metric.but(reach=2 * reach))
+            grown = _rebuilt(job, old, key, frame, _parts(rows, frame))
+        else:
+            tier = build_tier(job, key, _parts(rows, frame), Space(len(frame.centre)), old.settings, KS)
+            grown = before.but(key=key, tiers=[*before.tiers, tier])
+        tables = {name: [*getattr(grown, name), *refs] for name, refs in _tables(store, rows).items()}
+        return _committed(
+            writer,
+            grown.but(classes=rows.classes, next_row=old.next_row + len(rows.tags), change=change, **tables),
+        )
+
+
+def remove_vectors(job: Job, store: Store, ids: Any) -> VectorIndex:
+    wanted = np.unique(checked_ids(np.atleast_1d(ids)))
+    with job.writing(store, "index", "remove") as (job, writer):
+        old, change = VectorIndex.of(store, writer.manifest), digest("remove", wanted.tolist())
+        if not len(wanted) or change == old.manifest.change:
+            writer.clear_up()
+            return old
+        rows, held = old.living()
+        if len(unknown := np.setdiff1d(wanted, held)):
+            raise InputError(f"the index holds no id {unknown[0]}; nothing was removed")
+        if len(wanted) == len(held):
+            raise InputError("no vector would be left; add others first, or delete the index")
+        hidden, tiers = np.union1d(old.index.hidden, rows[np.isin(held, wanted)]), list(old.manifest.tiers)
+        if needs_retuning(len(old.index.hidden), len(hidden), len(old) + len(old.index.hidden)):
+            asking = stored_parts(job.runner, replace(old.index, hidden=hidden), old.manifest.frame)
+            views = [replace(old.index, tiers=[tier], hidden=hidden) for tier in tiers]
+            tiers = [
+                tuned(job, view, asking, old.settings, KS) if view.tiers[0].router else view.tiers[0]
+                for view in views
+            ]
+        removed = write_segment(store, "rows", {"rows": hidden})
+        return _committed(
+            writer,
+            old.manifest.but(
+                key=digest(old.manifest.key, change), tiers=tiers, removed=removed, change=change
+            ),
+        )
+
+
+def compact_vectors(job: Job, store: Store) -> VectorIndex:
+    with job.writing(store, "index", "compact") as (job, writer):
+        old = VectorIndex.of(store, writer.manifest)
+        manifest = old.manifest
+        if len(manifest.tiers) > 1 or manifest.removed:
+            manifest = _rebuilt(job, old, digest("compact", manifest.key), manifest.frame)
+        return _committed(writer, manifest, keep_old=False)

@@ -41,7 +41,7 @@ def test_every_search_gives_what_comparing_all_rows_gives(seed, tmp_path):
 
     removed, skip = rng.permutation(40)[:30], rng.integers(0, 40, 50)
     truth[np.isin(groups, removed) | (groups == skip[:, None])] = np.inf
-    found = Index(Store.at(tmp_path / "i"), built._manifest.tiers, removed).search(
+    found = Index(Store.at(tmp_path / "i"), built._stored.manifest.tiers, removed).search(
         Queries.of(queries, skip), Request(9)
     )
     assert np.array_equal(found.distances, np.sort(truth, axis=1)[:, :9])
@@ -78,7 +78,7 @@ def test_the_recall_holds_for_new_queries(case, tmp_path):
     truth = squared_distances(queries, np.unique(vectors, axis=0)).min(axis=1, keepdims=True)
     assert index.info()["index"] == "scan" and len(index) == 40_000
     assert recall(index.search(queries)[0], truth) >= 0.94
-    stored = sum(shard.count for shard in index._manifest.tiers[0].shards)
+    stored = sum(shard.count for shard in index._stored.manifest.tiers[0].shards)
     assert stored == len(np.unique(np.c_[vectors, np.zeros(40_000) if labels is None else labels], axis=0))
     equal = np.flatnonzero((vectors == vectors[-1]).all(axis=1))
     assert np.array_equal(index.search(vectors[-1:], len(equal))[1][0], equal)
