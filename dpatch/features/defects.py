@@ -1,7 +1,6 @@
 """Synthetic defects, which show how well a recipe would find real ones."""
 
 import numpy as np
-from scipy import ndimage
 
 from dpatch.features.planes import grey_of, resized
 from dpatch.kernels.jit import plain
@@ -21,6 +20,8 @@ def _site(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _moved(image: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    from scipy import ndimage
+
     channels = (
         ndimage.map_coordinates(one, [y, x], order=1, mode="mirror") for one in image.transpose(2, 0, 1)
     )
@@ -29,6 +30,8 @@ def _moved(image: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 def with_defect(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The image (H, W, C) with a scratch, a stain, a dent or a piece that lay somewhere else."""
+    from scipy import ndimage
+
     height, width, channels = image.shape
     kind, (smallest, largest) = int(rng.integers(4)), _SIZES
     if kind == 1:
