@@ -127,9 +127,6 @@ class UsersImage:
             return Region(self.path, None, self.tile.size, self.tile.box, shown, self.tile.box)
         return Region(self.path, None, self.size, (0, 0, *self.size[::-1]), shown)
 
-    def region_around(self, box: Place) -> Region:
-        return replace(self.region(), box=box)
-
 
 @dataclass(frozen=True)
 class SlideImage:
@@ -140,18 +137,18 @@ class SlideImage:
     def size(self) -> tuple[int, int]:
         return self.whole.size
 
-    def cut(self, *box: int, side: int = _CUT_SIDE) -> UsersImage:
-        """With a longer side of at most `side`."""
-        x, y, width, height = box
-        shape = scaled_shape(height, width, min(side / max(width, height), 1))
-        picture = next(self.whole.pictures(np.array([box]), np.array([shape]), self.prepare.settings.frames))
-        image = UsersImage.decoded(self.whole.path, picture, self.prepare)
-        return replace(image, tile=Tile((x, y, width, height), self.size))
+    def cut(self, x: int, y: int, width: int, height: int) -> UsersImage:
+        """A large box is read smaller."""
+        boxes = np.array([[x, y, width, height]])
+        shapes = np.array([scaled_shape(height, width, min(_CUT_SIDE / max(width, height), 1))])
+        picture = next(self.whole.pictures(boxes, shapes, self.prepare.settings.frames))
+        return UsersImage.decoded(self.whole.path, picture, self.prepare)
 
-    def region_around(self, box: Place) -> Region:
-        """Its picture shows the box with some of its surroundings."""
-        (window,) = grid(box, self.size, 2 * max(box[2:])).tolist()
-        return replace(self.cut(*window, side=_SHOWN_SIDE).region(), box=box)
+
+def close_up(image: UsersImage | SlideImage, box: Place) -> Region:
+    """Its picture shows the box with some of its surroundings."""
+    (window,) = grid(box, image.size, 2 * max(box[2:])).tolist()
+    return replace(replace(image.cut(*window), tile=Tile(tuple(window), image.size)).region(), box=box)
 
 
 def checked_k(k: Any) -> int:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from dpatch.data.regions import (
     UsersImage,
     checked_box,
     checked_k,
+    close_up,
     entries_of,
     region_of,
 )
@@ -228,4 +229,9 @@ def search(job: Job, index: Searchable, query: Query) -> Matches:
         scale = region.box[2 + quarters % 2] / query.box[2]
         return Match(region, max(one.similarity, 0), scale, bool(mirrored), 90 * quarters)
 
-    return Matches(whole.region_around(query.box), [match(one) for one in best])
+    shown = (
+        close_up(whole, query.box)
+        if tile or isinstance(whole, SlideImage)
+        else replace(whole.region(), box=query.box)
+    )
+    return Matches(shown, [match(one) for one in best])

@@ -10,7 +10,15 @@ import numpy as np
 from dpatch.ann.index import Request
 from dpatch.ann.lookup import look_up
 from dpatch.data.ingest import Preparation
-from dpatch.data.regions import SlideImage, UsersImage, checked_box, checked_k, entries_of, region_of
+from dpatch.data.regions import (
+    SlideImage,
+    UsersImage,
+    checked_box,
+    checked_k,
+    close_up,
+    entries_of,
+    region_of,
+)
 from dpatch.data.selection import selected
 from dpatch.data.sources import Part, Source
 from dpatch.data.tiles import Tiles
@@ -48,7 +56,7 @@ def _example(job: Job, model: Model, source: Source, row: int, box: Any) -> Exam
     windows = samples_for(job, model, replace(one, regions=[Box(place)]) if is_tiled else one)
     frames = windows.boxes if isinstance(windows, Tiles) else np.array([[0, 0, *image.size[::-1]]])
     boxes = np.hstack([(place[:2] - frames[:, :2]) / frames[:, 2:], place[2:] / frames[:, 2:]])
-    return Example(image.region_around(place), windows, boxes)
+    return Example(close_up(image, place), windows, boxes)
 
 
 def examples_of(job: Job, model: Model, source: Source, boxes: Sequence[Any], k: int) -> list[Example]:
