@@ -39,6 +39,7 @@ class Request:
     per_class: bool = False
     breadth: int = 1  # probe as if for this many neighbours
     exact: bool = False
+    few: bool = False  # whether the queries reach only a small part of a large index
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Index:
 
         return CACHE.get(("router", *key_of(self.store, ref)), load)
 
-    def shard(self, tier: Tier, record: ShardRecord, queries: Queries) -> Shard:
+    def shard(self, tier: Tier, record: ShardRecord, queries: Queries, few: bool) -> Shard:
         """In the form that answers such queries fastest."""
         coded = tier.router is not None and is_coded(tier.dimensions, queries.rows.shape[1] - 1)
 
@@ -92,6 +93,9 @@ class Index:
                 owners=owners,
             )
 
+        # Shards of which a few cells are read would only push each other, and all else, out of the cache.
+        if few and self.nbytes > CACHE.limit:
+            return load()
         # Another view of a shard takes the place of this one, or each `remove` would leave a copy behind.
         shared = "owners" in opened(self.store, record.rows).arrays
         version = self.view, tier.has_graph, self.first_owners and shared
@@ -134,11 +138,11 @@ class Index:
                 yield from map(routed.to, range(len(tier.shards)))
 
     def scan(
-        self, number: int, queries: Queries, probes: Probes | None, how: Search
+        self, number: int, queries: Queries, probes: Probes | None, how: Search, few: bool = False
     ) -> tuple[Neighbours, int]:
         """The hits in one of the `shards`, and the work that they took."""
         queries = queries._replace(skip=self.as_merged(queries.skip))
-        return self.shard(*self.shards[number], queries).search(queries, probes, how)
+        return self.shard(*self.shards[number], queries, few).search(queries, probes, how)
 
     def search_shard(
         self, number: int, queries: Queries, probes: Probes | None, request: Request
@@ -146,7 +150,7 @@ class Index:
         how = Search(request.k, request.per_class)
         if tuning := self.shards[number][0].tuning:
             how = how._replace(width=tuning.width, worst_rounding=tuning.worst_rounding)
-        return self.scan(number, queries, probes, how)[0]
+        return self.scan(number, queries, probes, how, request.few)[0]
 
     def search(self, queries: Queries, request: Request) -> Neighbours:
         """One shard after the other."""

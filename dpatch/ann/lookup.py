@@ -49,8 +49,8 @@ def look_up(
     """The result for each of the `count` batches, in order. It is the same whichever way the work is spread."""
     runner, shared, batches = job.runner, _Shared(asker, searches), iter(batches)
     # Where a worker can keep the whole index, or would read it only once, moving queries gains nothing.
-    # Nor does it in an exact search, where each query goes to every shard.
-    routed = sum(index.nbytes for index, request in searches if index.is_routed(request))
+    # Nor does it in an exact search, where each query goes to every shard, or for a few queries.
+    routed = sum(index.nbytes for index, request in searches if index.is_routed(request) and not request.few)
     sending = routed > runner.cache and count > runner.threads
     # A wave that is sent reads the index once, and takes about as much scratch space as the index.
     size = max(routed // TASK_BYTES * sending, _WAVE * runner.threads)

@@ -12,7 +12,7 @@ import numpy as np
 from dpatch.data.groups import Groups, pixel_digest, tile_groups
 from dpatch.data.references import Tile, referred, rounded
 from dpatch.images import Picture
-from dpatch.runtime.cache import opened
+from dpatch.runtime.cache import CACHE, key_of, opened
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
 from dpatch.store.records import as_plain, as_typed
@@ -184,9 +184,12 @@ class Collection:
             segment = Segment(store, shard["pixels"])
             return segment["ids"], segment["labels"]
 
-        ids, labels = map(np.concatenate, zip(*_side_by_side(store, table, shards), strict=True))
+        ids, labels = CACHE.get(
+            ("image-table", *(key_of(store, shard["pixels"]) for shard in shards)),
+            lambda: np.hstack(_side_by_side(store, table, shards)),
+        )
         live = ~np.isin(ids, removed)
-        self.ids, self.labels = ids[live], labels[live]
+        self.ids, self.labels = ids[live], labels[live].astype(np.int32)
         counts = [shard["count"] for shard in shards]
         self._shard = np.repeat(np.arange(len(shards)), counts)[live]
         self._row = np.concatenate([np.arange(count) for count in counts])[live]

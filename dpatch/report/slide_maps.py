@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.colors import to_rgb
 from PIL import Image
 
-from dpatch.report.canvas import MARGIN, WIDTH, Canvas, short_path
+from dpatch.report.canvas import MARGIN, WIDTH, Canvas
 from dpatch.report.colours import GREY, colour_at
 from dpatch.report.heat import ALARM, heated
 from dpatch.results import TileMap
@@ -175,4 +175,4 @@ def map_figure(found: TileMap) -> Canvas:
         about = f"Blue is below the threshold, {found.threshold:.3g}, and yellow to red above it."
     about += " Striped parts were skipped." * (not judged.all())
     pictures = [image, veiled(drawn, known[:, :, 0] >= 0.5)]
-    return overview_figure(short_path(found.image.path), about, pictures, found.image.size, legend)
+    return overview_figure("Map", about, pictures, found.image.size, legend)

@@ -28,6 +28,10 @@ class Cache:
     def size(self) -> int:
         return int(self._entries.currsize)
 
+    @property
+    def limit(self) -> int:
+        return int(self._entries.maxsize)
+
     def resize(self, limit: int) -> None:
         with self._lock:
             if limit != self._entries.maxsize:

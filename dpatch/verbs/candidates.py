@@ -55,7 +55,8 @@ class _Proposing:
     count: int
     more: int = 0
 
-    def load(self, trial: _Trial) -> tuple[list[Queries], Any]:
+    def _patches(self, trial: _Trial) -> tuple[Queries, tuple[np.ndarray, np.ndarray]]:
+        """With the box and the turn of each."""
         if trial.patches:
             sparse = sparser(self.descriptor)
             sets = [some_patches(sparse, turned(trial.image, turn), trial.patches) for turn in trial.turns]
@@ -63,14 +64,21 @@ class _Proposing:
             dense = self.descriptor.searching().descriptor.with_settings(distance="euclidean")
             sets = [dense.describe(trial.image)]
         patches = PatchSet.joined(sets)
-        return [patches.queries()], (patches.boxes, np.repeat(trial.turns, patches.counts))
+        return patches.queries(), (patches.boxes, np.repeat(trial.turns, patches.counts))
 
-    def finish(self, found: list[Neighbours], context: Any) -> list[Proposal]:
-        boxes, turns = context
-        # More patches also give more votes by chance.
-        chance = math.sqrt(np.bincount(turns).max() + 50)
-        proposed = proposals(found[0], boxes, turns, self.descriptor, self.count, self.more)
-        return [proposal._replace(votes=proposal.votes / chance) for proposal in proposed]
+    def load(self, trials: Sequence[_Trial]) -> tuple[list[Queries], Any]:
+        queries, places = zip(*map(self._patches, trials), strict=True)
+        return [Queries(*map(np.concatenate, zip(*queries, strict=True)))], places
+
+    def finish(self, found: list[Neighbours], context: Any) -> list[list[Proposal]]:
+        results, start = [], 0
+        for boxes, turns in context:
+            hits = Neighbours(*(column[start : start + len(boxes)] for column in found[0]))
+            # More patches also give more votes by chance.
+            chance, start = math.sqrt(np.bincount(turns).max() + 50), start + len(boxes)
+            proposed = proposals(hits, boxes, turns, self.descriptor, self.count, self.more)
+            results.append([proposal._replace(votes=proposal.votes / chance) for proposal in proposed])
+        return results
 
 
 def _liveliest(image: np.ndarray, side: int) -> np.ndarray:
@@ -104,8 +112,13 @@ def candidates(
     count, neighbours = 2 * images + _SPARE_PLACES, min(max(_NEIGHBOURS, k // 4), 64)
 
     def ask(trials: list[_Trial], count: int, more: int = 0) -> list[list[Proposal]]:
-        searches, asker = [(index.index, Request(neighbours))], _Proposing(descriptor, count, more)
-        return list(look_up(job, "match-patches", searches, asker, trials, len(trials)))
+        searches, asker = [(index.index, Request(neighbours, few=True))], _Proposing(descriptor, count, more)
+        # Trials reach many of the same cells, which a task reads once.
+        tasks = min(job.runner.threads, len(trials))
+        found = list(
+            look_up(job, "match-patches", searches, asker, [trials[n::tasks] for n in range(tasks)], tasks)
+        )
+        return [found[n % tasks][n // tasks] for n in range(len(trials))]
 
     side = _SCOUTED_SIDE * descriptor.searching().least_side
     scouted = ask([_Trial(_liveliest(size, side), range(1, TURNS), _FEW) for size in sizes], 2 * TURNS)

@@ -124,7 +124,7 @@ def search_kind(job: Job, index: Searchable, examples: Sequence[Example], k: int
     own = sum(len(example.windows) for example in examples)
     count = min(2 * k + _SPARE + 9 * own, sum(tier.count for tier in index.index.tiers))
     (hits,) = look_up(
-        job, "match-regions", [(index.index, Request(count, breadth=count))], _Nearest(), [mean], 1
+        job, "match-regions", [(index.index, Request(count, breadth=count, few=True))], _Nearest(), [mean], 1
     )
     found: list[Match] = []
     for distance, place in zip(hits.distances[0], patch_places(hits.ids[0]), strict=True):

@@ -22,7 +22,6 @@ from dpatch.verbs.slide_maps import overview
 
 
 def _draw_kept(folder: Store, name: str, whole: Whole, boxes: np.ndarray, settings: Settings) -> None:
-    from dpatch.report.canvas import short_path
     from dpatch.report.slide_maps import overview_figure, veiled
 
     image = overview(whole, Preparation(settings, {}))
@@ -32,9 +31,7 @@ def _draw_kept(folder: Store, name: str, whole: Whole, boxes: np.ndarray, settin
         lines[top, left:right] = lines[top:bottom, left] = right - left >= 8
     picture = veiled(np.where(lines[:, :, None], 0.5 * image, image), kept)
     about = f"Tiles: {len(boxes):,}, of {boxes[0, 2]} × {boxes[0, 3]} pixels. Striped parts are skipped."
-    folder.replace(
-        f"{name}.tiles.png", overview_figure(short_path(whole.path), about, [picture], whole.size).encoded()
-    )
+    folder.replace(f"{name}.tiles.png", overview_figure("Tiles", about, [picture], whole.size).encoded())
 
 
 def _draw_tiles(job: Job, tiles: Tiles, folder: Store, settings: Settings) -> None:

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import dpatch
+from dpatch.runtime.cache import CACHE
 from dpatch.store import lock
 from dpatch.store.files import Store
 from tests.scenes import scene, write_scenes
@@ -181,3 +182,14 @@ def test_a_speck_of_a_large_image_needs_tiles(indexed):
 def test_a_sliver_is_answered(indexed, box):
     found = dpatch.load(indexed).search(scene(0).crop(box), k=2)
     assert len(found) == 2 and all(0 <= match.similarity <= 1 for match in found)
+
+
+def test_an_index_past_the_cache_is_searched_in_place_with_the_same_answer(paths, tmp_path, monkeypatch):
+    model = dpatch.index_images(paths, tmp_path / "model.zarr", index="scan", shard_size=2000)
+    query = np.asarray(crop(5))
+    expected = [(one.region.path, one.region.box, one.similarity) for one in model.search(query)]
+    monkeypatch.setattr("dpatch.runtime.runner.Runner.cache", 500_000)
+    monkeypatch.setattr("dpatch.ann.lookup._exchange", None)
+    CACHE.clear()
+    assert [(one.region.path, one.region.box, one.similarity) for one in model.search(query)] == expected
+    assert not any(key[0] == "shard" for key in CACHE._entries)
