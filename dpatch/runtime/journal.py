@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import dask.config
 import numpy as np
 
 import dpatch
@@ -76,6 +75,8 @@ class Journal:
 
 
 def checkpoint_seconds() -> float:
+    import dask.config
+
     return float(dask.config.get("dpatch.checkpoint-seconds", 10))
 
 
