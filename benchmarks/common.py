@@ -72,6 +72,36 @@ def real_patches(
     )
 
 
+def real_tokens(data, count=250_000, queries=20_000):
+    """As `real_patches`, but the last tokens of dinov2-small at unit length, from four sets."""
+    from dpatch.networks import Session, load_network
+
+    network = load_network("dinov2-small")
+    session = Session(network, [network.about.blocks])
+
+    def tokens(part, total):
+        names = ("caltech", "flowers17", "rsscn7", "kth-tips")
+        files = sorted(file for name in names for file in (Path(data) / name / part).glob("*/*"))
+        for file in np.random.default_rng(0).permutation(files)[: -(-total // 256)]:
+            image = np.asarray(Image.open(file).convert("RGB").resize((224, 224)), np.float32) / 255
+            rows = session(image).grid.reshape(256, -1)
+            yield rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+    vectors, asked = (np.concatenate(list(tokens(*part))) for part in (("train", count), ("test", queries)))
+    return vectors[:count], np.arange(count) // 256, asked[:queries]
+
+
+def clusters(dimensions, count=45_000, queries=20_000):
+    """Vectors in 300 clear clusters, sorted by cluster and with no groups, and queries from the same."""
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((300, dimensions), np.float32)
+    vectors, asked = (
+        centres[members] + 0.5 * rng.standard_normal((len(members), dimensions), np.float32)
+        for members in (np.sort(rng.integers(300, size=count)), rng.integers(300, size=queries))
+    )
+    return vectors, None, asked
+
+
 def on_one_core():
     """Start this script again on one core, so that every library sizes its thread pools for that."""
     if len(cores := os.sched_getaffinity(0)) > 1:

@@ -8,14 +8,18 @@ from functools import partial
 
 import numpy as np
 
-PROBES = (4, 6, 8, 10, 12, 14, 17, 20, 24, 28, 34, 40, 48, 58, 70, 85, 100, 130, 170, 220)
+PROBES = (1, 2, 3, 4, 6, 8, 10, 12, 14, 17, 20, 24, 28, 34, 40, 48, 58, 70, 85, 100, 130, 170, 220)
+
+
+def _cells(vectors, for_a_million):
+    return round(for_a_million * (len(vectors) / 1e6) ** 0.5 * (1 if len(vectors) > 10**5 else 0.5))
 
 
 def _scann(vectors, score):
     import scann
 
     builder = scann.scann_ops_pybind.builder(vectors, 1, "squared_l2").tree(
-        2000, 16, training_sample_size=100_000
+        _cells(vectors, 2000), 16, training_sample_size=100_000
     )
     return score(builder).set_n_training_threads(1).build()
 
@@ -55,13 +59,13 @@ def _faiss(vectors, recipe):
     return search
 
 
-def faiss_flat_cells(vectors):
-    search = _faiss(vectors, "IVF4096,Flat")
+def faiss_cells(codes, vectors):
+    search = _faiss(vectors, f"IVF{_cells(vectors, 4096)},{codes}")
     return [[partial(search, f"nprobe={probes}") for probes in PROBES]]
 
 
-def faiss_fast_scan(vectors):
-    search = _faiss(vectors, f"IVF2048,PQ{vectors.shape[1]}x4fsr,RFlat")
+def faiss_refined(codes, vectors):
+    search = _faiss(vectors, f"IVF{_cells(vectors, 2048)},{codes.format(vectors.shape[1])},RFlat")
     return [
         [partial(search, f"nprobe={probes},k_factor_rf={factor}") for probes in PROBES] for factor in (10, 40)
     ]
@@ -70,6 +74,19 @@ def faiss_fast_scan(vectors):
 def faiss_graph(vectors):
     search = _faiss(vectors, "HNSW24")
     return [[partial(search, f"efSearch={2 * width}") for width in PROBES]]
+
+
+def usearch_graph(vectors):
+    from usearch.index import Index
+
+    index = Index(ndim=vectors.shape[1], metric="l2sq", dtype="f32")
+    index.add(np.arange(len(vectors)), vectors, threads=1)
+
+    def search(width, queries, k):
+        index.expansion_search = 2 * width
+        return index.search(queries, k, threads=1).keys
+
+    return [[partial(search, width) for width in PROBES]]
 
 
 def nn_descent(vectors, neighbours=15):
@@ -88,9 +105,12 @@ def nn_descent(vectors, neighbours=15):
 PEERS = {
     "ScaNN, float": scann_float,
     "ScaNN, hashed": scann_hashed,
-    "faiss IVF-Flat": faiss_flat_cells,
-    "faiss IVF-PQ fast scan": faiss_fast_scan,
+    "faiss IVF-Flat": partial(faiss_cells, "Flat"),
+    "faiss IVF-SQ8": partial(faiss_cells, "SQ8"),
+    "faiss IVF-PQ fast scan": partial(faiss_refined, "PQ{}x4fsr"),
+    "faiss IVF-RaBitQ fast scan": partial(faiss_refined, "RaBitQfs"),
     "faiss HNSW": faiss_graph,
+    "USearch": usearch_graph,
     "pynndescent": nn_descent,
     "pynndescent, 30 neighbours": partial(nn_descent, neighbours=30),
 }

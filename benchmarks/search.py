@@ -1,16 +1,15 @@
 """Build and search on one core, beside faiss, ScaNN and pynndescent (the extra `benchmarks`).
 
-python benchmarks/search.py DATA [--cases plain whitened wide tangent] [--peers NAME ...]
+python benchmarks/search.py DATA [--cases NAME ...] [--indexes scan nndescent] [--peers NAME ...]
 """
 
 import argparse
 import tempfile
-from dataclasses import replace
 from functools import partial
 
 import matplotlib.figure
 import numpy as np
-from common import DOCS, machine, markdown, on_one_core, real_patches, timed
+from common import DOCS, clusters, machine, markdown, on_one_core, real_patches, real_tokens, timed
 from peers import PEERS
 
 from dpatch import PatchIndex
@@ -18,6 +17,7 @@ from dpatch.ann.index import Index, Request
 from dpatch.kernels.blocks import GROUP, numbered, pack
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Queries
+from dpatch.model.vector_index import VectorIndex
 from dpatch.runtime.runner import ThreadRunner
 from dpatch.store.files import Store
 from dpatch.store.manifest import read_manifest
@@ -25,7 +25,14 @@ from dpatch.store.manifest import read_manifest
 RECALL = 0.95
 CHECKED = 4000  # queries whose true neighbours are computed
 ONE_IMAGE = 1000  # patches
-CASES = {"plain": {}, "whitened": {"whiten": True}, "wide": {"size": 15, "dimensions": 128}}
+CASES = {
+    "plain": real_patches,
+    "whitened": partial(real_patches, whiten=True),
+    "wide": partial(real_patches, size=15, dimensions=128),
+    "tokens": real_tokens,
+    "clusters": lambda data: clusters(384),
+    "wide-clusters": lambda data: clusters(768),
+}
 
 
 class Task:
@@ -60,13 +67,14 @@ class Task:
         return f"{20 * ONE_IMAGE / timed(lambda: [search(own, 1) for own in images])[1]:,.0f}"
 
 
-def with_effort(index, factor):
+def with_effort(stored, factor):
     """The stored index with its router's effort scaled, to trace a curve."""
     tiers = [
-        tier | {"tuning": tier.tuning | {"efforts": {"1": tier.tuning["efforts"]["1"] * factor}}}
-        for tier in index.tiers
+        tier.but(tuning=tier.tuning.but(efforts={"1": tier.tuning.efforts["1"] * factor}))
+        for tier in stored.manifest.tiers
     ]
-    return lambda queries, k: replace(index, tiers=tiers).search(Queries.of(queries), Request(k)).ids
+    index = Index(stored.store, tiers)
+    return lambda queries, k: index.search(Queries.of(stored.manifest.frame.queries(queries)), Request(k)).ids
 
 
 def ours(task, kind, folder):
@@ -85,7 +93,7 @@ def ours(task, kind, folder):
         task.measure(search, 10),
         task.image_by_image(search),
     ]
-    stored, curve = Index(Store.at(folder), read_manifest(Store.at(folder))["tiers"]), []
+    stored, curve = VectorIndex.of(Store.at(folder), read_manifest(Store.at(folder))), []
     for factor in (0.2, 0.35, 0.6, 1, 1.6, 2.5):
         ids, seconds = timed(with_effort(stored, factor), task.queries, 1)
         curve.append((task.recall(ids[task.rows]), len(ids) / seconds))
@@ -124,8 +132,11 @@ def plot(curves):
         "#999999",
         "#CC79A7",
         "#882255",
+        "#44AA99",
+        "#999933",
+        "#332288",
     )
-    for (name, curve), colour, marker in zip(curves.items(), colours, "os^vDPX<>", strict=False):
+    for (name, curve), colour, marker in zip(curves.items(), colours, "os^vDPX<>*hp", strict=False):
         axes.plot(*zip(*curve, strict=True), marker=marker, color=colour, label=name.replace("`", ""))
     axes.axvline(RECALL, color="grey", linestyle=":")
     axes.set(
@@ -181,6 +192,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--cases", nargs="+", default=[*CASES, "tangent"], choices=[*CASES, "tangent"])
+    parser.add_argument("--indexes", nargs="+", default=["scan", "nndescent"], choices=["scan", "nndescent"])
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
     arguments = parser.parse_args()
     print(machine())
@@ -191,8 +203,8 @@ def main():
             if case == "tangent":
                 print(tangent_rows(arguments.data, f"{folder}/tangent"))
                 continue
-            task, results = Task(*real_patches(arguments.data, **CASES[case])), []
-            runs = [partial(ours, task, kind, f"{folder}/{case}-{kind}") for kind in ("scan", "nndescent")]
+            task, results = Task(*CASES[case](arguments.data)), []
+            runs = [partial(ours, task, kind, f"{folder}/{case}-{kind}") for kind in arguments.indexes]
             for run in runs + [partial(theirs, task, name) for name in arguments.peers]:
                 results.append(run())
                 print(*results[-1][0], sep=" | ", flush=True)

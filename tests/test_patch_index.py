@@ -3,9 +3,12 @@ import numpy as np
 import pytest
 import zarr
 from distributed import get_task_stream
+from scipy.spatial.distance import cdist
 
 from dpatch import InputError, PatchIndex, StoreError
 from dpatch.ann.index import Index, Request
+from dpatch.data.rows import Rows
+from dpatch.kernels.blocks import GROUP
 from dpatch.kernels.scores import Queries
 from dpatch.runtime.clusters import local_cluster
 from dpatch.store.files import Store
@@ -185,3 +188,20 @@ def test_a_dask_array_whose_files_changed_is_not_taken_for_the_old_one(tmp_path)
     stored[:] = np.eye(4)[::-1]
     with pytest.raises(StoreError, match="other inputs"):
         PatchIndex.build(dask.array.from_zarr(stored), tmp_path / "i")
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_rows_sorted_by_clear_clusters_are_searched_in_their_cluster(lazy, tmp_path):
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((100, 300))
+    vectors, queries = (centres.repeat(n, axis=0) + rng.normal(0, 0.5, (100 * n, 300)) for n in (150, 5))
+    index = PatchIndex.build(
+        dask.array.from_array(vectors, 4000) if lazy else vectors, tmp_path / "index.zarr", shard_size=10_000
+    )
+    distances, truth = index.search(queries)[0], cdist(queries, vectors, "sqeuclidean").min(axis=1)
+    assert index.info()["probes"] < 3 and np.isclose(distances[:, 0], truth, rtol=1e-4).mean() >= 0.95
+
+
+def test_patches_and_unrelated_rows_without_groups_are_still_tried_apart_from_their_run():
+    for vectors in (photo_patches(6400, 0), np.random.default_rng(0).random((6400, 300))):
+        assert np.array_equal(Rows.of(vectors, None, None, None).tags[:, GROUP], np.arange(6400) // 100)

@@ -76,10 +76,7 @@ class Index:
 
         return CACHE.get(("router", *key_of(self.store, ref)), load)
 
-    def shard(self, tier: Tier, record: ShardRecord, queries: Queries, few: bool) -> Shard:
-        """In the form that answers such queries fastest."""
-        coded = tier.router is not None and is_coded(tier.dimensions, queries.rows.shape[1] - 1)
-
+    def shard(self, tier: Tier, record: ShardRecord, coded: bool, few: bool) -> Shard:
         def load() -> Shard:
             stored = StoredShard(self.store, record)
             owners = None if self.first_owners else stored.owners()
@@ -142,7 +139,11 @@ class Index:
     ) -> tuple[Neighbours, int]:
         """The hits in one of the `shards`, and the work that they took."""
         queries = queries._replace(skip=self.as_merged(queries.skip))
-        return self.shard(*self.shards[number], queries, few).search(queries, probes, how)
+        (tier, record), worst_rounding = self.shards[number], how.worst_rounding or probes is None
+        coded = tier.router is not None and is_coded(
+            tier.dimensions, queries.rows.shape[1] - 1, worst_rounding
+        )
+        return self.shard(tier, record, coded, few).search(queries, probes, how)
 
     def search_shard(
         self, number: int, queries: Queries, probes: Probes | None, request: Request

@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from dpatch.ann.metrics import Metric
+from dpatch.data.rows import finite_vectors
 from dpatch.errors import InputError
 from dpatch.kernels.blocks import GROUP, LARGEST_VALUE
 from dpatch.kernels.scores import Queries
-from dpatch.runtime.arrays import materialise
 from dpatch.store.records import Record
 
 
@@ -33,18 +33,6 @@ def random_rows(count: int, share: float, rng: np.random.Generator) -> np.ndarra
     if share >= 1:
         return np.arange(count)
     return np.sort(rng.choice(count, min(int(count * share + rng.random()), count), replace=False))
-
-
-def finite_vectors(values: Any, what: str) -> np.ndarray:
-    """After making sure that distances between them can be computed."""
-    values = np.asarray(materialise(values))
-    if values.dtype.kind not in "biuf":
-        raise InputError(f"the {what} have the type {values.dtype}; give real numbers")
-    if values.size and not -LARGEST_VALUE <= float(values.min()) <= float(values.max()) <= LARGEST_VALUE:
-        raise InputError(
-            f"the {what} hold NaN, infinity or values past {LARGEST_VALUE:g}; remove or scale those"
-        )
-    return values
 
 
 class Frame(Record, frozen=True):

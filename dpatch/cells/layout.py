@@ -9,7 +9,7 @@ from dpatch.clustering import lbg
 from dpatch.kernels.blocks import ID, LABEL, flat_sizes
 from dpatch.kernels.centres import nearest
 from dpatch.kernels.scores import Queries
-from dpatch.kernels.simd_bytes import MOST_DIMENSIONS
+from dpatch.kernels.simd_bytes import MOST_DIMENSIONS, MOST_EXACT_DIMENSIONS
 
 # Shards are planned this full, so that few overflow when the regions' true sizes are known.
 _PLANNED_FILL = 0.78
@@ -18,9 +18,9 @@ _PLANNED_FILL = 0.78
 CELL_CAP = 2.5
 
 
-def is_coded(dimensions: int, tangents: int) -> bool:
+def is_coded(dimensions: int, tangents: int, worst_rounding: bool = False) -> bool:
     """Whether cells are scanned in bytes. Under the tangent distance, their rounding would hide too much."""
-    return not tangents and dimensions <= MOST_DIMENSIONS
+    return not tangents and dimensions <= (MOST_EXACT_DIMENSIONS if worst_rounding else MOST_DIMENSIONS)
 
 
 class Layout(NamedTuple):

@@ -149,7 +149,9 @@ def _admit(codes: Codes, cell: int, sieve: Sieve, members: np.ndarray, party: _P
 def _score(codes: Codes, cell: int, party: _Party, used: int, most_slack: float, scores: np.ndarray) -> None:
     cell_step, cell_loss = codes.measures[cell, STEP], codes.measures[cell, LOSS]
     for i in range(used):
-        party.gains[i] = step_for(party.squares[0, party.near[i]], party.squares[1, party.near[i]])
+        party.gains[i] = step_for(
+            party.squares[0, party.near[i]], party.squares[1, party.near[i]], party.offsets.shape[1]
+        )
     for i in range(used):
         party.gauges[0, i], party.gauges[1, i] = rounded(
             party.offsets, party.near[i], party.gains[i], party.words, i

@@ -12,7 +12,7 @@ from dpatch.kernels.codes import Codes
 from dpatch.kernels.jit import compiled, plain
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Queries
-from dpatch.kernels.simd_bytes import MOST_DIMENSIONS
+from dpatch.kernels.simd_bytes import MOST_EXACT_DIMENSIONS
 
 # From how many centres on hubs pay, and the centres of one hub.
 _MANY, _HUB = 400, 256
@@ -27,7 +27,7 @@ class Centres:
     def __init__(self, centres: np.ndarray) -> None:
         centres = plain(centres)
         self._flat, self._codes = pack(centres), None
-        if len(centres) < _MANY or centres.shape[1] > MOST_DIMENSIONS:
+        if len(centres) < _MANY or centres.shape[1] > MOST_EXACT_DIMENSIONS:
             return
         hubs = centres[::_HUB]
         for step in range(_LLOYD_STEPS + 1):

@@ -14,8 +14,9 @@ from dpatch.kernels.jit import inlined, inner
 from dpatch.kernels.simd import LANES, OCTET
 from dpatch.kernels.simd_bytes import REACH, round_to_bytes, subtract
 
-# The longest that a vector of bytes may be before rounding, for a sum of products to stay within 16 bits.
-_LONGEST = 172
+# The longest that a vector of bytes may be, for a sum of products to stay within 16 bits. Rounding adds up to
+# half a unit in each dimension, and is allowed at least 8 in all.
+_LONGEST, _LEAST_ROUNDING = 180, 8
 
 # Columns of the measures of a cell: the largest ‖y‖, the value of one unit of a byte, the largest rounding.
 RADIUS, STEP, LOSS = range(3)
@@ -59,10 +60,11 @@ def padded(rows: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def step_for(squared: float, pair_squared: float) -> np.float32:
+def step_for(squared: float, pair_squared: float, width: int) -> np.float32:
     """The finest unit for a vector with these squared lengths: its own, and its longest pair's."""
+    longest = _LONGEST - max(np.sqrt(width) / 2, _LEAST_ROUNDING)
     return np.sqrt(
-        max(squared * np.float32(1 / _LONGEST**2), pair_squared * np.float32(1 / REACH**2), np.float32(1e-36))
+        max(squared * np.float32(1 / longest**2), pair_squared * np.float32(1 / REACH**2), np.float32(1e-36))
     )
 
 
@@ -95,7 +97,7 @@ def _encode(
             if tags[slot, ID] >= 0:
                 squared, pair = subtract(vectors, slot, codes.centres, cell, offset, 0)
                 longest, longest_pair = max(longest, squared), max(longest_pair, pair)
-        step = step_for(longest, longest_pair)
+        step = step_for(longest, longest_pair, vectors.shape[1])
         for slot in range(start, stop):
             block, lane = slot // LANES, slot % LANES
             if tags[slot, ID] >= 0:

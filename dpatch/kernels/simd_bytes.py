@@ -1,7 +1,8 @@
 """The vector instructions for vectors that are rounded to bytes. Nothing here checks bounds.
 
 A *word* is four bytes: four dimensions of one vector. A query's bytes are unsigned, raised by `REACH`, and
-a cell's are signed, as x86 multiplies them. Products are summed in 16 bits, two sums to a word.
+a cell's are signed, as x86 multiplies them. Products are summed in 16 bits, two sums to a word; or with VNNI
+in the whole word, whose lower 16 bits then hold the same total.
 """
 
 from functools import partial
@@ -33,8 +34,9 @@ from dpatch.kernels.simd import LANES, OCTET, TILE_ROWS
 # pair's products at 2¹⁵, and with the query's offset that sum reaches (1 + √2) · REACH².
 REACH = 115
 
-# The rounding of a vector grows with its dimensions. Past this many, it lets too much through the first pass.
-MOST_DIMENSIONS = 256
+# A vector's bytes share one length, so each gets fewer levels as the dimensions grow. Past the second
+# number, allowing for the worst rounding lets so much through the first pass that floats are faster.
+MOST_DIMENSIONS, MOST_EXACT_DIMENSIONS = 1024, 256
 
 # Queries that are scored at a time. Products need a register beside the sums, so fewer fit than of floats.
 BYTE_ROWS = 8 if TILE_ROWS == 8 else 4
@@ -42,10 +44,10 @@ BYTE_ROWS = 8 if TILE_ROWS == 8 else 4
 _INT8, _INT16 = ir.IntType(8), ir.IntType(16)
 _OCTET = ir.VectorType(FLOAT, OCTET)
 
-# By CPU feature: the words in a register, and LLVM's names for its two multiplications.
+# By CPU feature: the words in a register, LLVM's names for its two multiplications, and the feature that fuses them.
 _X86 = {
-    "+avx512bw": (16, "llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
-    "+avx2": (8, "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
+    "+avx512bw": (16, "llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512", "+avx512vnni"),
+    "+avx2": (8, "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd", "+avxvnni"),
 }
 
 
@@ -55,11 +57,25 @@ class _Register:
     def __init__(self, context: Any, builder: Any) -> None:
         features = context.codegen().magic_tuple()[2].split(",")
         known = (own for feature, own in _X86.items() if feature in features)
-        self.count, self._pairs, self._halves = next(known, (4, "", ""))
+        self.count, self._pairs, self._halves, vnni = next(known, (4, "", "", None))
+        self._fused = vnni in features
         self.words, self.floats = ir.VectorType(INT32, self.count), ir.VectorType(FLOAT, self.count)
         self.sums, self._builder = ir.VectorType(_INT16, 2 * self.count), builder
 
-    def pair_products(self, unsigned: Any, signed: Any) -> Any:
+    def started(self, halves: Any) -> Any:
+        """The sums that two 16-bit starts to a word stand for."""
+        return self._builder.bitcast(self._added(halves), self.sums) if self._fused else halves
+
+    def with_products(self, sums: Any, unsigned: Any, signed: Any) -> Any:
+        builder = self._builder
+        if not self._fused:
+            return builder.add(sums, self._pair_products(unsigned, signed))
+        name = f"llvm.x86.avx512.vpdpbusd.{32 * self.count}"
+        return builder.bitcast(
+            call(builder, name, self.words, builder.bitcast(sums, self.words), unsigned, signed), self.sums
+        )
+
+    def _pair_products(self, unsigned: Any, signed: Any) -> Any:
         """From words to 16-bit sums."""
         builder = self._builder
         if self._pairs:
@@ -76,13 +92,15 @@ class _Register:
         return builder.add(*map(builder.mul, ours, theirs))
 
     def totals(self, sums: Any) -> Any:
-        """From 16-bit sums to one float for each word."""
+        """One float for each word."""
         builder = self._builder
-        if self._halves:
-            total = call(builder, self._halves, self.words, sums, self.sums([1] * self.sums.count))
-        else:
-            total = builder.add(*self._split(builder.bitcast(sums, self.words), True))
+        total = self._split(builder.bitcast(sums, self.words), True)[0] if self._fused else self._added(sums)
         return builder.sitofp(total, self.floats)
+
+    def _added(self, halves: Any) -> Any:
+        if self._halves:
+            return call(self._builder, self._halves, self.words, halves, self.sums([1] * self.sums.count))
+        return self._builder.add(*self._split(self._builder.bitcast(halves, self.words), True))
 
     def _split(self, vector: Any, signed: bool) -> tuple[Any, Any]:
         """The lower and the upper half of each lane."""
@@ -122,14 +140,13 @@ def _tile(height: int) -> Any:
 
             for piece, start in enumerate(line(register.sums, depth)):
                 for own in sums:
-                    builder.store(start, own[piece])
+                    builder.store(register.started(start), own[piece])
             with cgutils.for_range(builder, depth) as w:
                 columns = line(register.words, w.index)
                 for source, own in zip(sources, sums, strict=True):
                     word = splat(builder, builder.load(builder.gep(source, [w.index])), width)
                     for column, total in zip(columns, own, strict=True):
-                        products = register.pair_products(word, column)
-                        builder.store(builder.add(builder.load(total), products), total)
+                        builder.store(register.with_products(builder.load(total), word, column), total)
             biases = line(register.floats, builder.add(depth, INT(1)))
             for place, own, target, best in zip(places, sums, targets, bests, strict=True):
                 gain = splat(builder, builder.load(builder.gep(gains.data, [place])), width)

@@ -10,7 +10,8 @@ def _tier(old: Plain) -> Plain:
     tier: Plain = _picked(old, "count", "dimensions", "variance", "router") | {"shards": shards}
     if tuning := old.get("tuning"):
         tier["tuning"] = _picked(tuning, "efforts", "width", "recall", "probes", "visits")
-        tier["tuning"]["worst_rounding"] = tuning.get("sure", True)
+        # Past 256 dimensions it was tuned in floats, so the likely rounding was never tried.
+        tier["tuning"]["worst_rounding"] = tuning.get("sure", True) or old["dimensions"] > 256
     return tier
 
 

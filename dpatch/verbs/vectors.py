@@ -11,8 +11,8 @@ import numpy as np
 from dpatch.ann.build import Space, build_tier, needs_retuning, tuned
 from dpatch.ann.metrics import METRICS, Metric, lengths
 from dpatch.ann.stored import stored_parts
-from dpatch.ann.vectors import ArrayVectors, Frame, Vectors, finite_vectors
-from dpatch.data.rows import Rows, checked_ids
+from dpatch.ann.vectors import ArrayVectors, Frame, Vectors
+from dpatch.data.rows import Rows, checked_ids, finite_vectors
 from dpatch.errors import InputError
 from dpatch.model.generations import with_retired
 from dpatch.model.vector_index import IndexManifest, VectorIndex

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from llvmlite import binding as llvm
 
 
 def compiled_for(name, features, script, folder):
@@ -46,3 +47,34 @@ print(tile.inspect_asm(tile.signatures[0]))
 """
     lines = compiled_for("x86-64-v4", "+avx2,+avx512f,+avx512bw", script, tmp_path).splitlines()
     assert any("vpmaddubsw" in line and "zmm" in line for line in lines)
+
+
+BYTE_TILE = """
+import numba, numpy as np
+from dpatch.kernels import codes
+from dpatch.kernels.blocks import pack
+from dpatch.kernels.simd_bytes import BYTE_ROWS, MOST_DIMENSIONS, REACH, full_byte_tile
+@numba.njit
+def tile(words, gains, blocks, out, tops):
+    full_byte_tile(words, gains, 0, blocks, 0, len(blocks), out, tops)
+for width in (8, 40, MOST_DIMENSIONS):
+    half = np.random.default_rng(0).standard_normal((16, width)).astype("f4") + 1
+    blocks = codes.Codes.of(pack(np.r_[half, -half], sizes=np.array([32]))).blocks
+    cell = blocks[:, :-2].transpose(0, 2, 1).copy().view("i1").reshape(32, width).astype(int)
+    queries, raised = cell[:BYTE_ROWS], np.zeros((BYTE_ROWS, MOST_DIMENSIONS), "u1")
+    raised[:, :width] = queries + REACH
+    blocks[:, -1], out = 0, np.zeros((BYTE_ROWS, 32), "f4")
+    tile(raised.view("i4"), np.ones(BYTE_ROWS, "f4"), blocks, out, np.zeros((BYTE_ROWS, 16), "f4"))
+    assert (out == queries @ cell.T).all() and out.max() > 10_000
+print("vpdpbusd" in tile.inspect_asm(tile.signatures[0]))
+"""
+
+
+@pytest.mark.parametrize(
+    "features", ["avx2", "avx2 avxvnni", "avx2 avx512f avx512bw", "avx2 avx512f avx512bw avx512vnni"]
+)
+def test_each_byte_kernel_that_this_processor_runs_sums_exactly(features, tmp_path):
+    if not all(llvm.get_host_cpu_features().get(name) for name in features.split()):
+        pytest.skip(f"needs {features}")
+    target = ",".join(f"+{name}" for name in features.split())
+    assert compiled_for("x86-64", target, BYTE_TILE, tmp_path) == f"{'vnni' in features}\n"

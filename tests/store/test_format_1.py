@@ -65,8 +65,11 @@ def test_the_index_finds_what_it_found(read_only):
     assert index.classes.tolist() == list(range(10))
 
 
-def test_a_tuning_that_does_not_say_allows_for_the_worst_rounding():
+def test_a_tuning_that_does_not_say_or_was_made_in_floats_allows_for_the_worst_rounding():
     manifest = json.loads((FOLDER / "index.zarr/zarr.json").read_text())["attributes"]["dpatch"]["manifest"]
+    wide = manifest | {"tiers": [manifest["tiers"][0] | {"dimensions": 300}]}
+    assert not migrated("index", manifest)["tiers"][0]["tuning"]["worst_rounding"]
+    assert migrated("index", wide)["tiers"][0]["tuning"]["worst_rounding"]
     del manifest["tiers"][0]["tuning"]["sure"]
     assert migrated("index", manifest)["tiers"][0]["tuning"]["worst_rounding"]
 
