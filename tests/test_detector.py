@@ -131,7 +131,8 @@ def test_defects_among_the_good_images_are_set_aside(detector):
 
 
 def test_adding_a_false_alarm_mends_it_and_blinds_nothing():
-    detector, odd = PatchDetector(**FIXED).fit(washers(range(40))), washer(600)[0] // 2
+    detector, odd = PatchDetector(**FIXED).fit(washers(range(40))), washer(600)[0]
+    odd[::3] = 255
     before = detector.offset_
     assert detector.predict([odd]) == -1 and detector.add([odd]).predict([odd]) == 1
     assert detector.offset_ == before and not detector.strangest_[0]["sets_threshold"]

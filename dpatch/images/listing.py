@@ -69,7 +69,7 @@ def _list(source: str, need_labels: bool, options: TableOptions) -> Listing:
             return _list_rows(archive, name, member[1], need_labels)
     else:
         is_folder = _is_folder(source)
-    if not member and (is_ome_zarr(source) if is_folder else may_be_slide(source) or is_geojson(source)):
+    if not member and (_is_zarr_image(source) if is_folder else may_be_slide(source) or is_geojson(source)):
         options.refuse_for(source)
         return list_slide(source, need_labels, options.annotated)
     if not is_folder:
@@ -119,6 +119,13 @@ def _is_folder(source: str) -> bool:
     system, path = locations.file_system(source)
     system.invalidate_cache()
     return system.info(path)["type"] == "directory"
+
+
+def _is_zarr_image(folder: str) -> bool:
+    if not locations.is_url(folder):
+        return is_ome_zarr(folder)
+    system, path = locations.file_system(folder)
+    return any(system.isfile(f"{path}/{name}") for name in ("zarr.json", ".zattrs")) and is_ome_zarr(folder)
 
 
 def _list_rows(sets: ImageSets, part: str, file: str, need_labels: bool) -> Listing:

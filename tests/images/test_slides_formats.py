@@ -249,7 +249,7 @@ def test_other_scanners_go_through_openslide(tmp_path):
 def test_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openslide", None)
     (tmp_path / "a.mrxs").write_bytes(b"\xff\xd8\xff")
-    with pytest.raises(UnreadableImage, match=r"dpatch\[slides\]"):
+    with pytest.raises(UnreadableImage, match=r"\.\[slides\]"):
         open_slide(str(tmp_path / "a.mrxs"))
 
 

@@ -55,7 +55,7 @@ def test_a_worker_dies_in_each_stage_of_a_search_that_sends_queries_to_shards(
     ok("fit", folders[0], tmp_path / "model", *flags(RECIPES["voting"]))
     # As if the index were too large for a worker, and the queries many.
     monkeypatch.setattr("dpatch.runtime.runner.cache_for", lambda memory: 0)
-    monkeypatch.setattr("dpatch.heads.voting.TASK_BYTES", 200_000)
+    monkeypatch.setattr("dpatch.heads.indexed.TASK_BYTES", 200_000)
     monkeypatch.setattr("dpatch.runtime.exchange._FEW_PIECES", 0)
     cluster.sabotage(spare=[])
     answer = ok("predict", tmp_path / "model", folders[1], *cluster.option, "--workdir", tmp_path / "scratch")

@@ -7,7 +7,7 @@ from dpatch.errors import ClusterError
 from dpatch.model.model import Model
 from dpatch.runtime.job import Job
 from dpatch.runtime.runner import ThreadRunner
-from dpatch.verbs.predict_csv import stream_csv
+from dpatch.verbs.predict_csv import Predicting, stream_csv
 from tests.clusters import ok, refused
 from tests.support import HISTOGRAMS, write_folder
 
@@ -48,7 +48,8 @@ def decoded(monkeypatch):
 def test_rows_leave_early_and_each_image_is_decoded_once(model, folders, decoded, monkeypatch, cache):
     monkeypatch.setattr("dpatch.runtime.runner.cache_for", lambda memory: cache)
     progress, source = [], open_source(folders[1])
-    stream_csv(Job(ThreadRunner()), Model.open(model), source, lambda _: progress.append(len(decoded)), False)
+    job = Job(ThreadRunner())
+    stream_csv(job, Predicting.of(job, Model.open(model), source), lambda _: progress.append(len(decoded)))
     assert sorted(decoded) == source.paths and progress[0] <= 20
 
 

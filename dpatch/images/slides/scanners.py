@@ -76,7 +76,9 @@ def open_scan(path: str) -> Pyramid:
     try:
         import openslide  # noqa: F401
     except ImportError:
-        raise UnreadableImage("its scanner's format needs OpenSlide: pip install 'dpatch[slides]'") from None
+        raise UnreadableImage(
+            'its format needs OpenSlide; run pip install ".[slides]" in the folder of dpatch'
+        ) from None
     if is_url(path):
         raise UnreadableImage("OpenSlide reads only from a disk; copy it to one, or convert it to OME-Zarr")
     read_bytes(path, 1)
