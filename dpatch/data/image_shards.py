@@ -12,7 +12,7 @@ import numpy as np
 from dpatch.data.groups import Groups, pixel_digest, tile_groups
 from dpatch.data.references import Tile, referred, rounded
 from dpatch.images import Picture
-from dpatch.runtime.cache import CACHE, key_of, opened
+from dpatch.runtime.cache import CACHE, opened
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
 from dpatch.store.records import as_plain, as_typed
@@ -185,7 +185,7 @@ class Collection:
             return segment["ids"], segment["labels"]
 
         ids, labels = CACHE.get(
-            ("image-table", *(key_of(store, shard["pixels"]) for shard in shards)),
+            ("image-table", store.url, digest(self.shards)),
             lambda: np.hstack(_side_by_side(store, table, shards)),
         )
         live = ~np.isin(ids, removed)
