@@ -1,6 +1,7 @@
 """Labelled regions of an image, from the GeoJSON that QuPath exports."""
 
 import json
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -117,7 +118,7 @@ def _label(classification: Any) -> str:
         classification = ": ".join(classification)
     if not isinstance(classification, str | None):
         raise InputError(f"its class is {classification!r}; give a name")
-    return (classification or "").strip()
+    return unicodedata.normalize("NFC", classification or "").strip()
 
 
 def _polygons(geometry: dict[str, Any] | None) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import posixpath
 import re
 import stat
 import warnings
@@ -41,7 +42,7 @@ def list_images(source: str, *, need_labels: bool, options: TableOptions | None 
             "the path of the images is empty; give a folder, a CSV file, a zip archive or an image"
         )
     try:
-        return _list(locations.resolve(source), need_labels, options or TableOptions())
+        return _list(source, need_labels, options or TableOptions())
     except UnreadableImage as error:
         raise InputError(f"cannot read {source}: {error}") from error
     except DpatchError:
@@ -58,7 +59,8 @@ def list_images(source: str, *, need_labels: bool, options: TableOptions | None 
         raise  # each remote store has exceptions of its own, but nothing else should fail here
 
 
-def _list(source: str, need_labels: bool, options: TableOptions) -> Listing:
+def _list(typed: str, need_labels: bool, options: TableOptions) -> Listing:
+    source = locations.resolve(typed)
     if member := locations.split_member(source):
         archive = open_archive(member[1], fresh=True)
         names = archive.stamps()
@@ -71,7 +73,7 @@ def _list(source: str, need_labels: bool, options: TableOptions) -> Listing:
         is_folder = _is_folder(source)
     if not member and (_is_zarr_image(source) if is_folder else may_be_slide(source) or is_geojson(source)):
         options.refuse_for(source)
-        return list_slide(source, need_labels, options.annotated)
+        return list_slide(source, typed, need_labels, options.annotated)
     if not is_folder:
         return _list_file(source, need_labels, options)
     options.refuse_for(source)
@@ -167,13 +169,19 @@ def _list_folder(folder: str, need_labels: bool, with_annotations: bool) -> List
         )
     names = [image.name for image in images]
     tops, parts = list(map(classes.top_folder, names)), classes.find_parts(names)
-    outlines = {found.path for found in passed if is_geojson(found.name)}
-    passed = [found for found in passed if found.path not in outlines]
+    outlines = {
+        posixpath.splitext(found.name)[0] + ".geojson": found.path
+        for found in passed
+        if is_geojson(found.name)
+    }
+    passed = [found for found in passed if not is_geojson(found.name)]
     if (
         (need_labels or with_annotations)
         and outlines
         and not parts
-        and (listing := annotated([one.path for one in images], [one.stamp for one in images], outlines))
+        and (
+            listing := annotated(names, [one.path for one in images], [one.stamp for one in images], outlines)
+        )
     ):
         if len(set(tops)) > 1:
             message = f"the labels in {folder} come from its annotations; for its folders', list the images in a table"

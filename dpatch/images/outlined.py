@@ -1,7 +1,8 @@
 """Listing slides with the annotations that lie beside them."""
 
+import os
 import posixpath
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 import fsspec
 
@@ -18,13 +19,18 @@ def is_geojson(path: str) -> bool:
     return path.lower().endswith(".geojson")
 
 
-def annotated(paths: Sequence[str], stamps: Sequence[str], files: Collection[str]) -> Listing | None:
-    """A row for each annotation, if any of the images has them beside it, as NAME.geojson or NAME.SUFFIX.geojson."""
-    own = [next((name for name in _annotation_names(path) if name in files), None) for path in paths]
+def annotated(
+    names: Sequence[str], paths: Sequence[str], stamps: Sequence[str], files: Mapping[str, str]
+) -> Listing | None:
+    """A row for each annotation, if any of the images has them beside it, as NAME.geojson or NAME.SUFFIX.geojson.
+
+    Images and `files` are paired by their names, which may be those of links to other paths.
+    """
+    own = [next((files[one] for one in _annotation_names(name) if one in files), None) for name in names]
     if not any(own):
         return None
     if None in own:
-        path = paths[own.index(None)]
+        path = names[own.index(None)]
         raise InputError(
             f"{path} has no annotations, though others do; add {_annotation_names(path)[-1]}, or move it away"
         )
@@ -44,8 +50,12 @@ def _annotation_names(path: str) -> list[str]:
     return [f"{name}.geojson" for name in dict.fromkeys([path, stem, stem.removesuffix(".ome")])]
 
 
-def list_slide(source: str, need_labels: bool, with_annotations: bool) -> Listing:
-    """One slide, or its annotations."""
+def list_slide(source: str, typed: str, need_labels: bool, with_annotations: bool) -> Listing:
+    """One slide, or its annotations. If what was `typed` is a link with a partner beside it, that counts."""
+    if os.path.islink(link := os.path.abspath(os.path.expanduser(typed))) and (
+        is_geojson(link) or any(map(os.path.isfile, _annotation_names(link)))
+    ):
+        source = link
     system, folder = fsspec.url_to_fs(source)[0], posixpath.dirname(source)
     if is_geojson(source):
         names = (posixpath.basename(name.rstrip("/")) for name in system.ls(folder, detail=False))
@@ -59,7 +69,7 @@ def list_slide(source: str, need_labels: bool, with_annotations: bool) -> Listin
         source, need_labels = images[0], True
     ((path, stamp),) = locate([source], "")
     files = list(filter(system.isfile, _annotation_names(source))) if need_labels or with_annotations else []
-    if listing := annotated([source], [stamp], files):
+    if listing := annotated([source], [path], [stamp], {file: file for file in files}):
         return listing
     if need_labels:
         raise InputError(

@@ -6,7 +6,9 @@ import pytest
 from matplotlib.path import Path
 
 from dpatch.errors import InputError
+from dpatch.images import list_images
 from dpatch.images.annotations import read_annotations
+from tests.slides import noise, write_svs
 
 
 def square(x, y, side):
@@ -115,3 +117,19 @@ def test_bad_input_names_its_cause(read, document, cause):
 def test_no_such_file(tmp_path):
     with pytest.raises(InputError, match="a.geojson: no such file"):
         read_annotations(str(tmp_path / "a.geojson"))
+
+
+@pytest.mark.parametrize("given", ["", "link.svs", "link.geojson"])
+def test_annotations_lie_beside_a_link_to_a_slide(tmp_path, given):
+    write_svs(tmp_path / "real.svs", noise(256, 256))
+    (folder := tmp_path / "chosen").mkdir()
+    (folder / "link.svs").symlink_to(tmp_path / "real.svs")
+    (folder / "link.geojson").write_text(json.dumps(feature()))
+    listing = list_images(str(folder / given), need_labels=True)
+    assert (listing.paths, listing.labels) == ([str(tmp_path / "real.svs")], ["Tumor"])
+
+
+def test_a_folder_s_annotations_may_have_capitals_in_their_suffix_and_accents_apart(tmp_path):
+    write_svs(tmp_path / "a.svs", noise(256, 256))
+    (tmp_path / "a.GeoJSON").write_text(json.dumps(feature(classification="Tumo\u0308r")))
+    assert list_images(str(tmp_path), need_labels=True).labels == ["Tum\xf6r"]
