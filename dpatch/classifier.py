@@ -7,7 +7,7 @@ from sklearn.base import ClassifierMixin
 
 from dpatch.data.regions import shown_images
 from dpatch.data.tiles import Tiles
-from dpatch.errors import InputError
+from dpatch.errors import InputError, require_readable
 from dpatch.estimator import PatchEstimator
 from dpatch.model.model import Model
 from dpatch.model.scale import samples_for
@@ -61,8 +61,7 @@ class PatchClassifier(ClassifierMixin, PatchEstimator):
         """(images, classes), in the order of `classes_`. A tiled image gets the mean of its tiles'."""
         with session(self._run) as job:
             predictions = predict(job, self._reader, self._open(images, table))
-        if predictions.failures:
-            raise InputError(": ".join(predictions.failures[0]))
+        require_readable(predictions.failures)
         return predictions.probabilities
 
     def maps(self, images: Any, **table: Any) -> list[TileMap]:
@@ -85,11 +84,7 @@ class PatchClassifier(ClassifierMixin, PatchEstimator):
         **table: Any,
     ) -> Evaluation:
         """`report` names an HTML file to write, with the worst mistakes explained."""
-        model, source = (
-            self._reader,
-            self._open(images, table, labels=labels, groups=groups, need_labels=True),
-        )
-        target = Output.at(report, inputs=[source.root, *source.paths, model.store.url]) if report else None
+        model, source, target = self._to_evaluate(images, labels, groups, report, table)
         with session(self._run) as job:
             return evaluate(job, model, source, positive, target)
 
@@ -138,8 +133,8 @@ class PatchClassifier(ClassifierMixin, PatchEstimator):
         with session(self._run) as job:
             predictions = predict(job, self._reader, samples := samples_for(job, self._reader, source))
         source = samples.as_wholes() if isinstance(samples, Tiles) else samples
-        if labels is not None and predictions.failures:
-            raise InputError(": ".join(predictions.failures[0]))
+        if labels is not None:
+            require_readable(predictions.failures)
         truth = list(map(str, self.model_.known_as(source.labels or ()))) + [""] * len(source.failures)
         evaluation = Evaluation(predictions, truth)
         weights = None if sample_weight is None else np.asarray(sample_weight)[evaluation.counted]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from dpatch.data.regions import shown_images
-from dpatch.errors import DpatchWarning, InputError
+from dpatch.errors import DpatchWarning, require_readable
 from dpatch.estimator import PatchEstimator
 from dpatch.report.detector_text import shortfall
 from dpatch.results import Detections, DetectorEvaluation
@@ -18,7 +18,6 @@ from dpatch.verbs.detect import detect, threshold_facts
 from dpatch.verbs.evaluate_detector import evaluate_detector
 from dpatch.verbs.inspect import inspect
 from dpatch.verbs.maps import score_maps
-from dpatch.verbs.output import Output
 
 
 class PatchDetector(PatchEstimator):
@@ -60,8 +59,7 @@ class PatchDetector(PatchEstimator):
         """The negative score: the lower, the stranger. A tiled image gets that of its strangest tile."""
         with session(self._run) as job:
             detections = detect(job, self._reader, self._open(images, table))
-        if detections.failures:
-            raise InputError(": ".join(detections.failures[0]))
+        require_readable(detections.failures)
         return -detections.scores
 
     def decision_function(self, images: Any, **table: Any) -> np.ndarray:
@@ -100,11 +98,7 @@ class PatchDetector(PatchEstimator):
         **table: Any,
     ) -> DetectorEvaluation:
         """Every label but `good` names a kind of defect, unless `positive` names the only one."""
-        model, source = (
-            self._reader,
-            self._open(images, table, labels=labels, groups=groups, need_labels=True),
-        )
-        target = Output.at(report, inputs=[source.root, *source.paths, model.store.url]) if report else None
+        model, source, target = self._to_evaluate(images, labels, groups, report, table)
         with session(self._run) as job:
             return evaluate_detector(
                 job, model, source, positive, target, os.fspath(masks) if masks else None

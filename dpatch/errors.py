@@ -1,5 +1,7 @@
 """What dpatch raises. Each message is one line that names the cause and the mend."""
 
+from collections.abc import Iterable, Sequence
+
 
 class DpatchError(Exception):
     """A failure that the user can act on."""
@@ -30,3 +32,9 @@ class DpatchWarning(UserWarning):
 
 
 ONE_CLASS_HINT = "or find defects from good images alone with --task anomaly"
+
+
+def require_readable(failures: Iterable[Sequence[str]]) -> None:
+    """Refuse the first of these pairs of a path and a cause, if there is one."""
+    for failure in failures:
+        raise InputError(": ".join(failure))

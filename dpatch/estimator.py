@@ -30,6 +30,7 @@ from dpatch.verbs import audit, info, search
 from dpatch.verbs.add import add
 from dpatch.verbs.embed import embed
 from dpatch.verbs.fit import fit
+from dpatch.verbs.output import Output
 from dpatch.verbs.remove import remove
 from dpatch.verbs.search_kind import examples_of, search_kind
 
@@ -151,6 +152,15 @@ class PatchEstimator(BaseEstimator, _Parameters):
         )
         with session(self._run) as job:
             return Training.of(training_samples(job, source, options), options)
+
+    def _to_evaluate(
+        self, images: Any, labels: Any, groups: Any, report: Location | None, table: dict[str, Any]
+    ) -> tuple[Model, Source, Output | None]:
+        """The report may take the place of none of its inputs."""
+        model = self._reader
+        source = self._open(images, table, labels=labels, groups=groups, need_labels=True)
+        target = Output.at(report, inputs=[source.root, *source.paths, model.store.url]) if report else None
+        return model, source, target
 
     def _open(self, images: Any, table: dict[str, Any], **keywords: Any) -> Source:
         """Images other than those of `fit`, with the table settings that a method was given."""

@@ -8,7 +8,7 @@ import numpy as np
 from dpatch.data.regions import UsersImage, checked_box
 from dpatch.data.sources import Source
 from dpatch.data.tiles import Tiles
-from dpatch.errors import InputError
+from dpatch.errors import require_readable
 from dpatch.images.tables.boxes import Box
 from dpatch.model.model import Model
 from dpatch.model.scale import samples_for
@@ -29,8 +29,7 @@ def to_explain(job: Job, model: Model, source: Source, box: Any = None) -> tuple
         source = replace(source, regions=[Box(checked_box(box, size)) for size in sizes])
     if not isinstance(samples := samples_for(job, model, source), Tiles):
         return samples, list(range(len(samples)))
-    if samples.failures:
-        raise InputError(": ".join(samples.failures[0]))
+    require_readable(samples.failures)
     if len(samples) == len(samples.wholes):
         return samples, list(range(len(samples)))
     return samples, list(map(decisive_row, score_wholes(job, model, samples)))

@@ -13,7 +13,7 @@ from dpatch.data.batches import Batch, UsersImages, cut
 from dpatch.data.sources import Source
 from dpatch.data.tiles import Tiles
 from dpatch.describe.base import PatchSet
-from dpatch.errors import InputError, UnreadableImage
+from dpatch.errors import InputError, UnreadableImage, require_readable
 from dpatch.heads.scoring import Member
 from dpatch.model.model import Model
 from dpatch.model.scale import samples_for
@@ -73,8 +73,7 @@ def embed(job: Job, model: Model, source: Source, pooled: bool = False) -> np.nd
     tasks = [partial(_embedded, batch) for batch in _batches(job, model, source)]
     vectors, errors = zip(*job.runner.map("embed-images", tasks, _member(model, pooled)), strict=True)
     found = Embeddings(np.concatenate(vectors), [error for some in errors for error in some])
-    for failure in [*filter(all, zip(source.paths, found.errors, strict=True)), *source.failures]:
-        raise InputError(": ".join(failure))
+    require_readable([*filter(all, zip(source.paths, found.errors, strict=True)), *source.failures])
     spans = source.spans() if isinstance(source, Tiles) else ()
     return np.stack([found.vectors[span].mean(axis=0) for span in spans]) if spans else found.vectors
 

@@ -12,7 +12,7 @@ import numpy as np
 from dpatch.data.ingest import Preparation
 from dpatch.data.regions import UsersImage, as_rgb
 from dpatch.data.sources import Part, Source
-from dpatch.errors import InputError
+from dpatch.errors import InputError, require_readable
 from dpatch.features.boxes import in_pixels
 from dpatch.features.planes import scaled_shape
 from dpatch.images.limits import MAX_PIXELS
@@ -142,8 +142,7 @@ def score_maps(job: Job, model: Model, source: Source) -> list[np.ndarray]:
     """Each image's scores, at its own size, or at a whole fraction of that of a huge one."""
     maps = []
     for part in detect_in_parts(job, model, samples_for(job, model, source)):
-        for failure in part.detections.failures:
-            raise InputError(": ".join(failure))
+        require_readable(part.detections.failures)
         maps += [
             one.map(*_within_reason(size))
             for one, size in zip(part.strangeness, part.about.sizes, strict=True)

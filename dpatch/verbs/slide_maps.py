@@ -10,7 +10,7 @@ from dpatch.data.regions import as_rgb
 from dpatch.data.sources import Source
 from dpatch.data.tiles import Tiles
 from dpatch.data.wholes import Whole
-from dpatch.errors import InputError
+from dpatch.errors import InputError, require_readable
 from dpatch.model.model import Model
 from dpatch.model.scale import samples_for
 from dpatch.report.colours import colour_at
@@ -73,8 +73,7 @@ def tile_maps(job: Job, model: Model, source: Source) -> list[TileMap]:
     if not isinstance(tiles := samples_for(job, model, source), Tiles):
         raise InputError("these images are not tiled; set tile, or see each image's evidence with explain")
     found = [(tiles.wholes[one.number], one) for one in score_wholes(job, model, tiles, fine=True)]
-    for failure in [*tiles.failures, *((whole.path, one.error) for whole, one in found if one.error)]:
-        raise InputError(": ".join(failure))
+    require_readable([*tiles.failures, *((whole.path, one.error) for whole, one in found if one.error)])
     return [_tile_map(job, model, whole, one.map) for whole, one in found if one.map is not None]
 
 
