@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dpatch.ann.shards import StoredShard
+from dpatch.ann.shards import StoredCells, StoredShard
 from dpatch.ann.tiers import ShardRecord, Tier
 from dpatch.cells.graph import DEGREE
 from dpatch.cells.layout import is_coded
@@ -40,6 +40,7 @@ class Request:
     breadth: int = 1  # probe as if for this many neighbours
     exact: bool = False
     few: bool = False  # whether the queries reach only a small part of a large index
+    effort: float = 1.0  # as a share of the one that reaches the stated recall
 
 
 @dataclass(frozen=True)
@@ -76,23 +77,22 @@ class Index:
 
         return CACHE.get(("router", *key_of(self.store, ref)), load)
 
-    def shard(self, tier: Tier, record: ShardRecord, coded: bool, few: bool) -> Shard:
-        def load() -> Shard:
-            stored = StoredShard(self.store, record)
-            owners = None if self.first_owners else stored.owners()
-            return Shard(
-                stored.starts,
-                tier.dimensions,
-                stored.fetch,
-                self._retag,
-                has_graph=tier.has_graph,
-                coded=coded,
-                owners=owners,
-            )
+    def _opened(self, stored: StoredShard, tier: Tier, coded: bool) -> Shard:
+        owners = None if self.first_owners else stored.owners()
+        return Shard(
+            stored.starts,
+            tier.dimensions,
+            stored.fetch,
+            self._retag,
+            has_graph=tier.has_graph,
+            coded=coded,
+            owners=owners,
+        )
 
-        # Shards of which a few cells are read would only push each other, and all else, out of the cache.
-        if few and self.nbytes > CACHE.limit:
-            return load()
+    def shard(self, tier: Tier, record: ShardRecord, coded: bool) -> Shard:
+        def load() -> Shard:
+            return self._opened(StoredShard(self.store, record), tier, coded)
+
         # Another view of a shard takes the place of this one, or each `remove` would leave a copy behind.
         shared = "owners" in opened(self.store, record.rows).arrays
         version = self.view, tier.has_graph, self.first_owners and shared
@@ -131,7 +131,9 @@ class Index:
             if request.exact or not tier.tuning:
                 yield from [(np.arange(len(queries.rows)), None)] * len(tier.shards)
             else:
-                routed = self.router(tier).route(queries, tier.tuning.effort(request.breadth))
+                routed = self.router(tier).route(
+                    queries, request.effort * tier.tuning.effort(request.breadth)
+                )
                 yield from map(routed.to, range(len(tier.shards)))
 
     def scan(
@@ -143,7 +145,12 @@ class Index:
         coded = tier.router is not None and is_coded(
             tier.dimensions, queries.rows.shape[1] - 1, worst_rounding
         )
-        return self.shard(tier, record, coded, few).search(queries, probes, how)
+        # Shards of which a few cells are read would only push each other, and all else, out of the cache.
+        if few and probes is not None and not tier.has_graph and self.nbytes > CACHE.limit:
+            cells, numbers = np.unique(probes.cells, return_inverse=True)
+            shard = self._opened(StoredCells(self.store, record, cells), tier, coded)
+            return shard.search(queries, Probes(probes.offsets, numbers.astype(np.uint32)), how)
+        return self.shard(tier, record, coded).search(queries, probes, how)
 
     def search_shard(
         self, number: int, queries: Queries, probes: Probes | None, request: Request

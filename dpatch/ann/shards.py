@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dpatch.ann.tiers import ShardRecord
-from dpatch.cells.copies import Distinct
+from dpatch.cells.copies import PLACE, Distinct
 from dpatch.cells.graph import DEGREE, neighbour_graph
 from dpatch.cells.layout import Cut
 from dpatch.cells.rounding import Grids, restored, rounded
@@ -13,11 +13,13 @@ from dpatch.cells.shard import PAGE
 from dpatch.kernels.blocks import GROUP, ID, LABEL, Cells, aligned, fill, into_slots
 from dpatch.kernels.jit import plain
 from dpatch.kernels.simd import LANES
-from dpatch.runtime.cache import opened
+from dpatch.runtime.cache import arrays_of, opened
 from dpatch.store.files import Store
 from dpatch.store.segments import Segment, write_segment
 
 Ranges = list[tuple[int, int]]
+
+_OF_CELLS = ("starts", *Grids._fields)
 
 
 def write_shard(store: Store, rows: Distinct, cut: Cut, group_shift: int | None) -> ShardRecord:
@@ -44,10 +46,9 @@ class StoredShard:
     def __init__(self, store: Store, record: ShardRecord) -> None:
         self._rows = segment = opened(store, record.rows)
         self._graph = record.graph and opened(store, record.graph)
-        self.starts = plain(segment["starts"], np.int64)
-        self._grids = (
-            Grids(*(plain(segment[name]) for name in Grids._fields)) if "lows" in segment.arrays else None
-        )
+        cells = arrays_of(store, record.rows, [name for name in _OF_CELLS if name in segment.arrays])
+        self.starts = plain(cells["starts"], np.int64)
+        self._grids = Grids(*(plain(cells[name]) for name in Grids._fields)) if "lows" in cells else None
 
     def owners(self) -> np.ndarray | None:
         return self._rows["owners"] if "owners" in self._rows.arrays else None
@@ -58,13 +59,14 @@ class StoredShard:
         for (vectors, tags), graph in zip(self._vectors(ranges), graphs, strict=True):
             yield {"vectors": vectors, "tags": tags} | ({} if graph is None else {"graph": graph})
 
+    def _read(self, array: str, ranges: Ranges) -> list[np.ndarray]:
+        return self._rows.ranges(array, ranges)
+
     def _vectors(self, ranges: Ranges) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if self._grids is None:
-            yield from zip(
-                self._rows.ranges("vectors", ranges), self._rows.ranges("tags", ranges), strict=True
-            )
+            yield from zip(self._read("vectors", ranges), self._read("tags", ranges), strict=True)
             return
-        columns = (self._rows.ranges(name, ranges) for name in ("levels", "ids", "labels"))
+        columns = (self._read(name, ranges) for name in ("levels", "ids", "labels"))
         for (start, _), levels, ids, labels in zip(ranges, *columns, strict=True):
             tags = np.empty((len(ids), 3), np.int64)
             tags[:, ID], tags[:, GROUP] = ids, ids >> self._rows.notes["group_shift"]
@@ -78,6 +80,29 @@ class StoredShard:
         )
         fill(cells.blocks, plain(vectors), cells.tags)
         return cells
+
+
+class StoredCells(StoredShard):
+    """Some cells of a shard without a graph, rising, as a shard of their own."""
+
+    def __init__(self, store: Store, record: ShardRecord, cells: np.ndarray) -> None:
+        super().__init__(store, record)
+        self._spans = np.c_[self.starts[cells], self.starts[cells + 1]]
+        self.starts = np.append(0, np.cumsum(np.diff(self._spans)))
+        self._grids = self._grids and Grids(*(part[cells] for part in self._grids))
+
+    def owners(self) -> np.ndarray | None:
+        if (owners := super().owners()) is None:
+            return None
+        cells = np.searchsorted(self._spans[:, 1], owners[:, PLACE], "right")
+        inside = owners[:, PLACE] >= np.append(self._spans[:, 0], np.inf)[cells]
+        owners, cells = owners[inside], cells[inside]
+        owners[:, PLACE] += self.starts[cells] - self._spans[cells, 0]
+        return owners
+
+    def _read(self, array: str, ranges: Ranges) -> list[np.ndarray]:
+        rows = np.concatenate(super()._read(array, self._spans.tolist()))
+        return [rows[start:stop] for start, stop in ranges]
 
 
 def graph_bytes(slots: float) -> int:

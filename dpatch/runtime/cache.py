@@ -2,7 +2,7 @@
 
 import operator
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -80,10 +80,10 @@ def opened(store: Store, ref: Ref) -> Segment:
     return CACHE.get(key_of(store, ref), lambda: Segment(store, ref))
 
 
-def arrays_of(store: Store, ref: Ref) -> dict[str, np.ndarray]:
-    """All of a segment's arrays. They are shared, so leave them as they are."""
+def arrays_of(store: Store, ref: Ref, names: Sequence[str] = ()) -> dict[str, np.ndarray]:
+    """These of a segment's arrays, or all. They are shared, so leave them as they are."""
     return CACHE.get(
-        ("arrays", *key_of(store, ref)),
-        lambda: Segment(store, ref).load(),
+        ("arrays", *key_of(store, ref), *names),
+        lambda: {name: opened(store, ref)[name] for name in names} or Segment(store, ref).load(),
         lambda arrays: sum(array.nbytes for array in arrays.values()) + 1000,
     )

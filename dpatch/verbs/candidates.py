@@ -37,6 +37,10 @@ _SCOUTED_SIDE = 6
 # Each turn's best size goes into the second round, and so many others.
 _SPARE_TRIALS = 3
 
+# The cells that patches probe lie all over an index, and reading them is most of a search. Past this many vectors,
+# each patch probes fewer, down to this share: a place needs only some of its votes.
+_LARGE_INDEX, _LEAST_EFFORT = 4_000_000, 0.12
+
 
 class Candidate(NamedTuple):
     proposal: Proposal
@@ -110,9 +114,11 @@ def candidates(
     """By image: enough places for k results, from the query in these sizes."""
     descriptor, images = index.member.descriptor, min(k, len(index.model.images))
     count, neighbours = 2 * images + _SPARE_PLACES, min(max(_NEIGHBOURS, k // 4), 64)
+    effort = np.clip(_LARGE_INDEX / sum(tier.distinct for tier in index.index.tiers), _LEAST_EFFORT, 1)
+    request = Request(neighbours, few=True, effort=float(effort))
 
     def ask(trials: list[_Trial], count: int, more: int = 0) -> list[list[Proposal]]:
-        searches, asker = [(index.index, Request(neighbours, few=True))], _Proposing(descriptor, count, more)
+        searches, asker = [(index.index, request)], _Proposing(descriptor, count, more)
         # Trials reach many of the same cells, which a task reads once.
         tasks = min(job.runner.threads, len(trials))
         found = list(
