@@ -47,7 +47,7 @@ class Space(NamedTuple):
     group_shift: int | None = None
 
     def layout(self, count: int, settings: Settings) -> Layout:
-        return Layout.of(count, settings.shard_size, is_coded(self.dimensions, self.tangents))
+        return Layout.of(count, settings.shard_size, is_coded(self.dimensions, 0) and not self.tangents)
 
     @property
     def row_bytes(self) -> int:
@@ -265,9 +265,7 @@ def _build(
 
 def _join_router(store: Store, regions: Ref, shards: Sequence[ShardRecord]) -> Ref:
     """All that routing needs, in one segment."""
-    parts = [
-        (segment["centres"], segment["homes"]) for segment in (Segment(store, shard.rows) for shard in shards)
-    ]
-    centres, homes = map(np.concatenate, zip(*parts, strict=True))
-    arrays = {"regions": Segment(store, regions)["centres"], "centres": centres, "homes": homes}
-    return write_segment(store, "router", arrays)
+    names, segments = ("centres", "homes", "spreads"), (Segment(store, shard.rows) for shard in shards)
+    parts = zip(*([segment[name] for name in names] for segment in segments), strict=True)
+    arrays = dict(zip(names, map(np.concatenate, parts), strict=True))
+    return write_segment(store, "router", {"regions": Segment(store, regions)["centres"], **arrays})

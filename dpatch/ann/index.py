@@ -21,11 +21,13 @@ from dpatch.runtime.cache import CACHE, key_of, opened
 from dpatch.store.files import Store
 from dpatch.store.segments import Segment
 
+_MANY_HITS = 50_000
+
 
 def resident_bytes(count: float, dimensions: int, graph: bool) -> int:
     """What a loaded shard of `count` vectors takes at most, with its vacant slots."""
-    in_floats = 4 * dimensions + 4 + graph * 4 * dimensions
-    in_bytes = 4 * (dimensions + -dimensions % OCTET) + dimensions + 11
+    row = 4 * (dimensions + -dimensions % OCTET)
+    in_floats, in_bytes = 4 * dimensions + 4 + graph * row, row + dimensions + 11 + 12 * (dimensions > 64)
     return int(1.07 * count * (max(in_floats, in_bytes * is_coded(dimensions, 0)) + 24 + graph * 4 * DEGREE))
 
 
@@ -69,11 +71,7 @@ class Index:
         assert (ref := tier.router)
 
         def load() -> Router:
-            stored = Segment(self.store, ref).load()
-            cuts = np.cumsum([shard.cells for shard in tier.shards])[:-1]
-            return Router(
-                stored["regions"], np.split(stored["centres"], cuts), np.split(stored["homes"], cuts)
-            )
+            return Router([shard.cells for shard in tier.shards], **Segment(self.store, ref).load())
 
         return CACHE.get(("router", *key_of(self.store, ref)), load)
 
@@ -125,19 +123,32 @@ class Index:
             tags[np.isin(tags[:, ID], self.hidden), ID] = -1
         tags[:, GROUP] = self.as_merged(tags[:, GROUP])
 
-    def visits(self, queries: Queries, request: Request) -> Iterator[tuple[np.ndarray, Probes | None]]:
-        """For each shard in turn: the queries that go there, and their cells, or None for all cells."""
+    def visits(
+        self, queries: Queries, request: Request, homes_first: bool = False
+    ) -> Iterator[tuple[int, np.ndarray, Probes | None]]:
+        """For each shard in turn: its number, the queries that go there, and their cells, or None for all cells.
+
+        With `homes_first`, a routed shard comes twice: with the queries whose best cell it has, and later with others.
+        """
+        first = 0
         for tier in self.tiers:
+            count = len(tier.shards)
             if request.exact or not tier.tuning:
-                yield from [(np.arange(len(queries.rows)), None)] * len(tier.shards)
+                yield from ((first + n, np.arange(len(queries.rows)), None) for n in range(count))
             else:
-                routed = self.router(tier).route(
-                    queries, request.effort * tier.tuning.effort(request.breadth)
-                )
-                yield from map(routed.to, range(len(tier.shards)))
+                effort = request.effort * tier.tuning.effort(request.breadth)
+                routed = self.router(tier).route(queries, effort, homes_first)
+                yield from ((first + n % count, *routed.to(n)) for n in range(len(routed.offsets) - 1))
+            first += count
 
     def scan(
-        self, number: int, queries: Queries, probes: Probes | None, how: Search, few: bool = False
+        self,
+        number: int,
+        queries: Queries,
+        probes: Probes | None,
+        how: Search,
+        few: bool = False,
+        bounds: np.ndarray | None = None,
     ) -> tuple[Neighbours, int]:
         """The hits in one of the `shards`, and the work that they took."""
         queries = queries._replace(skip=self.as_merged(queries.skip))
@@ -149,24 +160,39 @@ class Index:
         if few and probes is not None and not tier.has_graph and self.nbytes > CACHE.limit:
             cells, numbers = np.unique(probes.cells, return_inverse=True)
             shard = self._opened(StoredCells(self.store, record, cells), tier, coded)
-            return shard.search(queries, Probes(probes.offsets, numbers.astype(np.uint32)), how)
-        return self.shard(tier, record, coded).search(queries, probes, how)
+            return shard.search(queries, Probes(probes.offsets, numbers.astype(np.uint32)), how, bounds)
+        return self.shard(tier, record, coded).search(queries, probes, how, bounds)
 
     def search_shard(
-        self, number: int, queries: Queries, probes: Probes | None, request: Request
+        self,
+        number: int,
+        queries: Queries,
+        probes: Probes | None,
+        request: Request,
+        bounds: np.ndarray | None = None,
     ) -> Neighbours:
         how = Search(request.k, request.per_class)
         if tuning := self.shards[number][0].tuning:
-            how = how._replace(width=tuning.width, worst_rounding=tuning.worst_rounding)
-        return self.scan(number, queries, probes, how, request.few)[0]
+            how = how._replace(
+                width=tuning.width,
+                worst_rounding=tuning.worst_rounding,
+            )
+        return self.scan(number, queries, probes, how, request.few, bounds)[0]
 
     def search(self, queries: Queries, request: Request) -> Neighbours:
         """One shard after the other."""
         found = Neighbours.empty(len(queries.rows), request.k)
-        for number, (rows, probes) in enumerate(self.visits(queries, request)):
+        # What a query finds at home bounds its other visits, which repays a second call for each shard.
+        homes_first = len(queries.rows) * (request.k - 1) > _MANY_HITS and self.nbytes <= CACHE.limit
+        homes_first &= not request.per_class
+        for number, rows, probes in self.visits(queries, request, homes_first):
             if len(rows):
-                visitors = queries if probes is None else queries.take(rows)
-                found.merge(rows, self.search_shard(number, visitors, probes, request), request.per_class)
+                visitors, bounds = (
+                    queries if probes is None else queries.take(rows),
+                    found.distances[rows, -1],
+                )
+                hits = self.search_shard(number, visitors, probes, request, bounds)
+                found.merge(rows, hits, request.per_class)
         return self.completed(queries, found, request)
 
     def short(self, found: Neighbours, request: Request) -> np.ndarray:

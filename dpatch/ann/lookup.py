@@ -110,7 +110,7 @@ def _send(folder: Store, sender: int, batch: Any, shared: _Shared) -> tuple[list
 
 
 def _post(folder: Store, sender: int, queries: Queries, index: Index, request: Request) -> _Sent:
-    visits = list(index.visits(queries, request))
+    visits = [visit[1:] for visit in index.visits(queries, request)]
     which = np.concatenate([rows for rows, _ in visits])
     probes = [cells or Probes.of(np.zeros(len(rows), np.int64), np.zeros(0)) for rows, cells in visits]
     offsets = np.cumsum([0, *(len(rows) for rows, _ in visits)])

@@ -22,11 +22,11 @@ from dpatch.results import wilson_interval
 from dpatch.runtime.runner import Runner
 
 _DEVIATIONS = 2.0
-_SPARE = 0.1  # of the allowed misses, for queries that differ a little from the vectors
+_SPARE = 0.04  # of the allowed misses, for queries that differ a little from the vectors
 _ROUNDING_SHARE = 0.05  # of the allowed misses, for the scan in bytes
 _WIDTHS = (1, 4)
 _LADDERS = ((0.5, 1, 2, 4, 8, 16), (32,), (64, 128), (256, 512), (1024, 2048), (4096, 8192))
-_FINE_STEPS = 7
+_QUARTERINGS = 2
 
 
 # A walk saves about this share of a scan's work. Linking a vector costs as much as scanning so many in floats.
@@ -64,6 +64,15 @@ def _try(
     return counts
 
 
+def _least_recall(shares: np.ndarray) -> float:
+    """Beyond doubt, from each query's share of hits. A query for several neighbours counts for as many trials
+    as the spread of the shares shows.
+    """
+    mean, variance = shares.mean(), shares.var()
+    trials = len(shares) * (min(mean * (1 - mean) / variance, 4) if variance else 1)
+    return wilson_interval(mean * trials, trials, _DEVIATIONS)[0]
+
+
 def tune(
     runner: Runner, index: Index, parts: Sequence[Vectors], recall: float, ks: Sequence[int], seed: int
 ) -> Tuning | None:
@@ -79,6 +88,8 @@ def tune(
 
     measured: dict[Trial, tuple[float, ...]] = {}  # recall, then work, probes and visits per query
 
+    enough: set[Trial] = set()
+
     def measure(trials: list[Trial]) -> None:
         tasks = [partial(_try, group, trials, worst_rounding) for group in groups]
         for trial, tally in zip(
@@ -86,17 +97,13 @@ def tune(
             runner.reduce("calibrate-index", tasks, (index, queries, truth), resident=True),
             strict=True,
         ):
-            measured[trial] = (np.minimum(tally[:-3], trial.k).mean() / trial.k, *(tally[-3:] / count))
+            shares = np.minimum(tally[:-3], trial.k) / trial.k
+            measured[trial] = (shares.mean(), *(tally[-3:] / count))
+            if _least_recall(shares) >= recall:
+                enough.add(trial)
 
     def least(k: int, width: int) -> float:
-        return min(
-            (
-                trial.effort
-                for trial, (share, *_) in measured.items()
-                if trial[:2] == (k, width) and wilson_interval(share * count, count, _DEVIATIONS)[0] >= recall
-            ),
-            default=math.inf,
-        )
+        return min((trial.effort for trial in enough if trial[:2] == (k, width)), default=math.inf)
 
     widths = _WIDTHS if tier.has_graph else (0,)
     wanted = [(k, width) for k in ks for width in widths]
@@ -105,8 +112,10 @@ def tune(
             measure(trials)
     if any(least(*aim) == math.inf for aim in wanted):
         return None
-    finer = [2 ** (-step / _FINE_STEPS) for step in range(1, _FINE_STEPS)]
-    measure([Trial(*aim, round(least(*aim) * factor, 3)) for aim in wanted for factor in finer])
+    for step in 4.0 ** -np.arange(1, _QUARTERINGS + 1):
+        measure(
+            [Trial(*aim, round(least(*aim) * 2 ** float(-n * step), 3)) for aim in wanted for n in (1, 2, 3)]
+        )
     width = min(widths, key=lambda width: measured[Trial(1, width, least(1, width))][1])
     share, work, probes, visits = map(float, measured[Trial(1, width, least(1, width))])
     if work > 0.75 * tier.distinct:

@@ -6,13 +6,13 @@ neighbours of its neighbours, along the edges in both directions, until few list
 
 import numpy as np
 
-from dpatch.kernels.blocks import ID, Cells, pack, unpack
-from dpatch.kernels.codes import padded
+from dpatch.kernels.blocks import ID, Cells, pack, padded, unpack
 from dpatch.kernels.jit import compiled
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Probes, Queries
 from dpatch.kernels.shortlist import Shortlist, offer
-from dpatch.kernels.simd import LANES, squared_length
+from dpatch.kernels.simd import LANES
+from dpatch.kernels.simd_rows import squared_gap
 
 DEGREE = 12
 
@@ -66,7 +66,7 @@ def _descend(
 ) -> int:
     """One round. Returns the number of edges that it changed."""
     tried, known = np.full(len(vectors), -1, np.int32), np.full(len(cell_of_block), -1, np.int32)
-    delta, changed = np.empty(vectors.shape[1], np.float32), 0
+    changed = 0
     for slot in range(len(vectors)):
         for cell in scanned[slot]:
             known[cell] = slot
@@ -79,9 +79,7 @@ def _descend(
                 if other < 0 or tried[other] == slot or known[cell_of_block[other // LANES]] == slot:
                     continue
                 tried[other] = slot
-                for d in range(len(delta)):
-                    delta[d] = vectors[other, d] - vectors[slot, d]
-                distance = squared_length(delta)
+                distance = squared_gap(vectors, other, vectors, slot)
                 changed += distance < found.distances[slot, -1]
                 offer(found, slot, distance, other, tags)
     return changed

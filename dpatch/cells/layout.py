@@ -9,7 +9,7 @@ from dpatch.clustering import lbg
 from dpatch.kernels.blocks import ID, LABEL, flat_sizes
 from dpatch.kernels.centres import nearest
 from dpatch.kernels.scores import Queries
-from dpatch.kernels.simd_bytes import MOST_DIMENSIONS, MOST_EXACT_DIMENSIONS
+from dpatch.kernels.simd_bytes import MOST_DIMENSIONS, MOST_TANGENTS
 
 # Shards are planned this full, so that few overflow when the regions' true sizes are known.
 _PLANNED_FILL = 0.78
@@ -19,8 +19,8 @@ CELL_CAP = 2.5
 
 
 def is_coded(dimensions: int, tangents: int, worst_rounding: bool = False) -> bool:
-    """Whether cells are scanned in bytes. Under the tangent distance, their rounding would hide too much."""
-    return not tangents and dimensions <= (MOST_EXACT_DIMENSIONS if worst_rounding else MOST_DIMENSIONS)
+    """Whether cells are scanned in bytes. With tangents, their worst rounding would hide too much."""
+    return tangents <= (0 if worst_rounding else MOST_TANGENTS) and dimensions <= MOST_DIMENSIONS
 
 
 class Layout(NamedTuple):
@@ -71,7 +71,7 @@ class Cut(NamedTuple):
 
     order: np.ndarray  # of the rows
     sizes: np.ndarray  # (cells,)
-    # If it is routed: the cells' `centres`, their `radii`, and `homes`, the region that each lies in.
+    # If it is routed: the cells' `centres`, their `radii` and `spreads`, and `homes`, the region that each lies in.
     routing: dict[str, np.ndarray]
 
 
@@ -97,8 +97,13 @@ def cut_cells(
     ordered, starts = vectors.take(order, axis=0), np.cumsum(sizes) - sizes
     centres = np.stack([cell.mean(axis=0) for cell in np.split(ordered, starts[1:])])
     offsets = ordered - centres.repeat(sizes, axis=0)
-    radii = np.sqrt(np.maximum.reduceat(np.einsum("nd,nd->n", offsets, offsets), starts))
-    return Cut(order, sizes, {"centres": centres, "radii": radii, "homes": np.array(homes, np.int64)})
+    squared = np.einsum("nd,nd->n", offsets, offsets)
+    radii, spreads = np.sqrt(np.maximum.reduceat(squared, starts)), np.add.reduceat(squared, starts) / sizes
+    return Cut(
+        order,
+        sizes,
+        {"centres": centres, "radii": radii, "spreads": spreads, "homes": np.array(homes, np.int64)},
+    )
 
 
 def cells_within(queries: Queries, bounds: np.ndarray, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:

@@ -14,6 +14,11 @@ from dpatch.kernels.scores import Probes, Queries
 _SCORES = 1 << 20
 
 
+def _weights(spreads: np.ndarray) -> np.ndarray:
+    """For the squared distances to cells. A wide cell reaches further towards a query than a tight one."""
+    return np.clip(spreads / max(np.median(spreads), 1e-30), 0.01, 100) ** -0.05
+
+
 class Visits(NamedTuple):
     """Which query goes to which shard, and to which of that shard's cells; sorted by shard."""
 
@@ -28,26 +33,36 @@ class Visits(NamedTuple):
 
 class Router:
     def __init__(
-        self, regions: np.ndarray, centres: Sequence[np.ndarray], homes: Sequence[np.ndarray]
+        self,
+        counts: Sequence[int],
+        regions: np.ndarray,
+        centres: np.ndarray,
+        homes: np.ndarray,
+        spreads: np.ndarray | None = None,
     ) -> None:
-        """`regions` (R, D) are the regions' centres. Per shard: its cells' centres, and their regions."""
-        self.shards = len(centres)
-        counts = [len(part) for part in centres]
-        home = np.concatenate(homes)
-        order = np.argsort(home, kind="stable")
-        inhabited, sizes = np.unique(home, return_counts=True)
+        """The shards have these `counts` of cells. `regions` (R, D) are the regions' centres.
+
+        Each cell has a centre, a home region, and the mean squared distance of its vectors from that centre.
+        """
+        self.shards, order = len(counts), np.argsort(homes, kind="stable")
+        inhabited, sizes = np.unique(homes, return_counts=True)
         self.regions = pack(regions[inhabited], sizes=np.array([len(inhabited)]))
-        self.cells = pack(np.concatenate(centres)[order], sizes=sizes)
+        self.cells = pack(centres[order], sizes=sizes)
+        weights = np.ones(len(homes)) if spreads is None else _weights(spreads)
+        self._weights = plain(weights[order][self.cells.tags[:, ID]])
         # Of each slot: the shard, and the cell's number there.
         places = np.concatenate([np.c_[np.full(n, shard), np.arange(n)] for shard, n in enumerate(counts)])
         self._places = plain(places[order][self.cells.tags[:, ID]], np.uint32)
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self.regions, *self.cells, self._places))
+        return sum(part.nbytes for part in (*self.regions, *self.cells, self._places, self._weights))
 
-    def route(self, queries: Queries, effort: float) -> Visits:
-        """Send each query to the cells that `choose` keeps at this effort."""
+    def route(self, queries: Queries, effort: float, homes_first: bool = False) -> Visits:
+        """Send each query to the cells that `choose` keeps at this effort.
+
+        With `homes_first`, the visits to other shards than that of a query's best cell follow, as if to further shards.
+        """
         regions = len(self.cells.starts) - 1
         region_effort = 0.3 * effort + 0.5
         scored = regions + min(3 * region_effort / regions, 1) * len(self.cells.tags)
@@ -56,38 +71,58 @@ class Router:
         counts, cells = [np.zeros(0, np.int64)], [np.zeros(0, np.uint32)]
         for start in range(0, len(queries.rows), step):
             batch = queries.take(slice(start, start + step))
-            chosen = choose(self.cells, batch, choose_of_all(self.regions, batch, region_effort), effort)
+            chosen = choose(
+                self.cells, batch, choose_of_all(self.regions, batch, region_effort), effort, self._weights
+            )
             counts.append(np.diff(chosen.offsets))
             cells.append(chosen.cells)
         chosen = Probes.of(np.concatenate(counts), np.concatenate(cells))
-        offsets, visitors, *probes = _by_shard(chosen, self._places, self.shards)
+        offsets, visitors, *probes = _by_shard(chosen, self._places, self.shards, self.shards * homes_first)
         return Visits(offsets, visitors, Probes(*probes))
 
 
 @compiled
-def _by_shard(chosen: Probes, places: np.ndarray, shards: int) -> tuple[np.ndarray, ...]:
-    """A counting sort of the probes by shard, in which a query's probes of one shard make one visit."""
-    visits, probes, latest = np.zeros((3, shards + 2), np.int64)
+def _by_shard(chosen: Probes, places: np.ndarray, shards: int, away: int) -> tuple[np.ndarray, ...]:
+    """A counting sort of the probes by shard, in which a query's probes of one shard make one visit.
+
+    A shard other than that of the query's first probe has its number raised by `away`.
+    """
+    shards += away
+    # They come in runs of one query and one shard.
+    ends, targets, runs = (
+        np.empty(len(chosen.cells) + 1, np.uint32),
+        np.empty(len(chosen.cells) + 1, np.uint32),
+        0,
+    )
+    askers, ends[0] = np.empty(len(ends), np.uint32), 0
     for q in range(len(chosen.offsets) - 1):
-        for j in range(np.uint64(chosen.offsets[q]), np.uint64(chosen.offsets[q + 1])):
+        start, stop, last = np.uint64(chosen.offsets[q]), np.uint64(chosen.offsets[q + 1]), -1
+        for j in range(start, stop):
             shard = places[chosen.cells[j], 0]
-            visits[shard + 2] += latest[shard] != q + 1
-            probes[shard + 2] += 1
-            latest[shard] = q + 1
+            runs, last = runs + (shard != last), shard
+            now, is_away = np.uint64(runs), shard != places[chosen.cells[start], 0]
+            ends[now], targets[now], askers[now] = j + np.uint64(1), shard + away * is_away, q
+    visits, probes, latest = (
+        np.zeros(shards + 2, np.int64),
+        np.zeros(shards + 2, np.int64),
+        np.full(shards, -1),
+    )
+    for run in range(1, runs + 1):
+        visits[targets[run] + 2] += latest[targets[run]] != askers[run]
+        probes[targets[run] + 2] += ends[run] - ends[run - 1]
+        latest[targets[run]] = askers[run]
     for shard in range(shards):
         visits[shard + 2] += visits[shard + 1]
         probes[shard + 2] += probes[shard + 1]
-        latest[shard] = 0
+        latest[shard] = -1
     visitors, offsets = np.empty(visits[-1], np.int64), np.zeros(visits[-1] + 1, np.int64)
     cells = np.empty(len(chosen.cells), np.uint32)
-    for q in range(len(chosen.offsets) - 1):
-        for j in range(np.uint64(chosen.offsets[q]), np.uint64(chosen.offsets[q + 1])):
-            shard, cell = places[chosen.cells[j], 0], places[chosen.cells[j], 1]
-            visit, probe = visits[shard + 1] + (latest[shard] != q + 1), probes[shard + 1]
-            visits[shard + 1], probes[shard + 1], latest[shard] = visit, probe + 1, q + 1
-            cells[np.uint64(probe)], visitors[np.uint64(visit - 1)], offsets[np.uint64(visit)] = (
-                cell,
-                q,
-                probe + 1,
-            )
+    for run in range(1, runs + 1):
+        target, q = targets[run], askers[run]
+        visit, probe = visits[target + 1] + (latest[target] != q), probes[target + 1]
+        for j in range(np.uint64(ends[run - 1]), np.uint64(ends[run])):
+            cells[np.uint64(probe)] = places[chosen.cells[j], 1]
+            probe += 1
+        visits[target + 1], probes[target + 1], latest[target] = visit, probe, q
+        visitors[visit - 1], offsets[visit] = q, probe
     return visits[: shards + 1], visitors, offsets, cells

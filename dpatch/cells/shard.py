@@ -11,12 +11,12 @@ from dpatch.cells.graph import DEGREE
 from dpatch.cells.walk import Graph, walk
 from dpatch.kernels.blocks import GROUP, Cells, aligned, fill
 from dpatch.kernels.byte_scan import byte_scan
-from dpatch.kernels.codes import Codes, padded
+from dpatch.kernels.codes import Codes
 from dpatch.kernels.jit import plain
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Probes, Queries
 from dpatch.kernels.shortlist import Neighbours, Shortlist
-from dpatch.kernels.simd import LANES
+from dpatch.kernels.simd import LANES, OCTET
 from dpatch.kernels.sorting import MANY, sorting_scan
 
 # Cells are fetched in pages of this many slots.
@@ -62,7 +62,7 @@ class Shard:
         else:
             blocks = aligned((slots // LANES, dimensions + 1, LANES))
             self.cells = Cells(blocks, np.empty((slots, 3), np.int64), starts)
-            rows = aligned((walkable, dimensions))
+            rows = aligned((walkable, dimensions + -dimensions % OCTET))
         self.graph = Graph(
             np.empty((walkable, DEGREE), np.int32),
             rows,
@@ -78,23 +78,33 @@ class Shard:
         self._pages = np.zeros(-(-slots // PAGE), np.bool_)
         self._fetch, self._retag, self._lock = fetch, retag, threading.Lock()
 
-    def search(self, queries: Queries, probes: Probes | None, how: Search) -> tuple[Neighbours, int]:
-        """Scan the probed cells, or all, and walk on. Also counts the work, in scanned vectors."""
+    def search(
+        self, queries: Queries, probes: Probes | None, how: Search, bounds: np.ndarray | None = None
+    ) -> tuple[Neighbours, int]:
+        """Scan the probed cells, or all, and walk on. Also counts the work, in scanned vectors.
+
+        Hits beyond a query's squared distance in `bounds` may be left out, which changes no other.
+        """
         if not self._pages.all():
             self._load(np.arange(len(self.graph.loaded)) if probes is None else probes.cells)
-        cells, walk_cost = self.cells, _WALK_COST
-        if isinstance(cells, Codes):
-            queries, walk_cost = queries._replace(rows=padded(queries.rows)), _CODED_WALK_COST
+        cells, bounds = self.cells, None if how.width else bounds
+        walk_cost = _CODED_WALK_COST if isinstance(cells, Codes) else _WALK_COST
         if how.k >= MANY and not how.per_class:
             source = cells.vectors if isinstance(cells, Codes) else cells.blocks
             found = sorting_scan(source, cells.tags, cells.starts, queries, how.k, probes)
         elif isinstance(cells, Codes):
             worst_rounding = how.worst_rounding or probes is None
             found = byte_scan(
-                cells, queries, how.k, probes, per_class=how.per_class, worst_rounding=worst_rounding
+                cells,
+                queries,
+                how.k,
+                probes,
+                per_class=how.per_class,
+                bounds=bounds,
+                worst_rounding=worst_rounding,
             )
         else:
-            found = scan(cells, queries, how.k, probes, per_class=how.per_class)
+            found = scan(cells, queries, how.k, probes, per_class=how.per_class, bounds=bounds)
         if probes is None:
             return self._named(found, queries, how), len(cells.tags) * len(queries.rows)
         work = int(np.diff(cells.starts).take(probes.cells).sum())

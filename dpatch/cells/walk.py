@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpatch.kernels.blocks import GROUP, ID
+from dpatch.kernels.blocks import GROUP, ID, padded
 from dpatch.kernels.jit import inner
-from dpatch.kernels.scores import Probes, Queries, difference_room, distance_from
+from dpatch.kernels.scores import Probes, Queries, difference_room, distance_to
 from dpatch.kernels.shortlist import Shortlist, offer
 from dpatch.kernels.simd import LANES, prefetch
 
@@ -53,7 +53,9 @@ def walk(
         np.zeros(len(which), np.bool_),
         Shortlist.empty(1, found.slots.shape[1], found.labels.size > 0),
     )
-    measured = _walk_all(tags, graph, queries, which, probes, found, walker)
+    measured = _walk_all(
+        tags, graph, queries._replace(rows=padded(queries.rows)), which, probes, found, walker
+    )
     return which[walker.stuck], np.flatnonzero(walker.wanted), measured
 
 
@@ -132,9 +134,7 @@ def _walk_one(
         measured += count
         for i in range(count):
             slot = walker.fresh[i]
-            for d in range(dimensions):
-                walker.delta[d] = graph.vectors[slot, d] - queries.rows[q, 0, d]
-            distance = distance_from(walker.delta, queries.rows, q)
+            distance = distance_to(graph.vectors, slot, queries.rows, q, walker.delta)
             if distance > beam.distances[0, width - 1] and distance > found.distances[q, -1]:
                 continue
             if tags[slot, ID] >= 0 and (queries.skip[q] < 0 or tags[slot, GROUP] != queries.skip[q]):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpatch.kernels.jit import compiled, inlined, inner, plain
-from dpatch.kernels.simd import LANES, TILE_ROWS, full_tile, short_tile
+from dpatch.kernels.simd import LANES, OCTET, TILE_ROWS, full_tile, short_tile
 
 # The bias of a slot that holds nothing. It is finite, so that differences of it are too.
 VACANT = np.float32(-1e32)
@@ -40,6 +40,13 @@ def aligned(shape: tuple[int, ...]) -> np.ndarray:
     room = np.empty(size + LANES, np.float32)
     skip = -room.ctypes.data % 64 // 4
     return room[skip : skip + size].reshape(shape)
+
+
+def padded(rows: np.ndarray) -> np.ndarray:
+    """With zeros along the last axis, up to a multiple of 8."""
+    if missing := -rows.shape[-1] % OCTET:
+        return np.concatenate([rows, np.zeros((*rows.shape[:-1], missing), rows.dtype)], axis=-1)
+    return rows
 
 
 def numbered(count: int) -> np.ndarray:

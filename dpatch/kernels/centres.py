@@ -7,12 +7,13 @@ another hub lie beyond the plane halfway between the two, so it scans them only 
 import numpy as np
 
 from dpatch.kernels.blocks import ID, Linear, numbered, pack
-from dpatch.kernels.byte_scan import ByteScan
+from dpatch.kernels.byte_scan import LIKELY, WORST, ByteScan
 from dpatch.kernels.codes import Codes
 from dpatch.kernels.jit import compiled, plain
 from dpatch.kernels.scan import scan
 from dpatch.kernels.scores import Queries
-from dpatch.kernels.simd_bytes import MOST_EXACT_DIMENSIONS
+from dpatch.kernels.sieve import Wanted
+from dpatch.kernels.simd_bytes import MOST_DIMENSIONS
 
 # From how many centres on hubs pay, and the centres of one hub.
 _MANY, _HUB = 400, 256
@@ -27,7 +28,7 @@ class Centres:
     def __init__(self, centres: np.ndarray) -> None:
         centres = plain(centres)
         self._flat, self._codes = pack(centres), None
-        if len(centres) < _MANY or centres.shape[1] > MOST_EXACT_DIMENSIONS:
+        if len(centres) < _MANY or centres.shape[1] > MOST_DIMENSIONS:
             return
         hubs = centres[::_HUB]
         for step in range(_LLOYD_STEPS + 1):
@@ -54,11 +55,11 @@ class Centres:
         numbers, distances = np.empty(len(vectors), np.int32), np.empty(len(vectors), np.float32)
         for start in range(0, len(vectors), _SWEEP):
             rows = plain(vectors[start : start + _SWEEP])
-            search = ByteScan(self._codes, Queries.of(rows), 1, worst_rounding=reach >= 1)
+            search = ByteScan(self._codes, Queries.of(rows), Wanted(1), WORST if reach >= 1 else LIKELY)
             gaps = self._score_hubs(rows)
             _to_planes(gaps, rows, self._apart, self._longest)
             search.visit(*_visitors(gaps, np.float32(-2), np.full(len(rows), -1, np.float32)))
-            search.visit(*_visitors(gaps, np.float32(-1), search.ceilings[:, 0] * np.float32(reach)))
+            search.visit(*_visitors(gaps, np.float32(-1), search.ceilings * np.float32(reach)))
             found = search.finish()
             numbers[start : start + _SWEEP] = self._codes.tags[found.slots[:, 0], ID]
             distances[start : start + _SWEEP] = found.distances[:, 0]

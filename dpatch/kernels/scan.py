@@ -6,22 +6,29 @@ from dpatch.kernels.blocks import Cells
 from dpatch.kernels.jit import inner
 from dpatch.kernels.scores import Probes, Queries, Scorer, rounds, score_tile
 from dpatch.kernels.shortlist import Shortlist
-from dpatch.kernels.sieve import Gauge, Sieve, settle
+from dpatch.kernels.sieve import Gauge, Sieve, Wanted, settle
 from dpatch.kernels.sifting import cut_runs, sift
 from dpatch.kernels.simd import TILE_ROWS, span_max
 
 
 def scan(
-    cells: Cells, queries: Queries, k: int, probes: Probes | None = None, *, per_class: bool = False
+    cells: Cells,
+    queries: Queries,
+    k: int,
+    probes: Probes | None = None,
+    *,
+    per_class: bool = False,
+    bounds: np.ndarray | None = None,
 ) -> Shortlist:
     """The k nearest vectors of each query, in all cells or in those that it probes.
 
     With `per_class` they are of k different labels; that is quickest where a cell is sorted by label.
+    Those beyond a query's squared distance in `bounds` may be left out.
     """
     scorer = Scorer.of(queries, cells)
-    sieve = Sieve.of(cells.blocks, cells.tags, queries, k, per_class, scorer.scores)
+    sieve = Sieve.of(cells.blocks, cells.tags, queries, Wanted(k, per_class, bounds), scorer.scores)
     waiting = 0
-    for visitors in rounds(probes, len(queries.rows), len(cells.starts) - 1):
+    for visitors in rounds(probes, len(queries.rows), len(cells.starts) - 1, bounds):
         waiting = _scan_cells(cells, scorer, sieve, *visitors, waiting)
     settle(sieve, waiting)
     return sieve.found
@@ -48,6 +55,6 @@ def _scan_cells(
             for i in range(used):
                 q, row = members[at + i], np.uint64(i * scorer.own.shape[1])
                 top = span_max(scorer.scores, row, 0, stop - start)
-                gauge = Gauge(scorer.own[q, 0], np.float32(0), np.float32(0))
+                gauge = Gauge(scorer.own[q, 0], np.float32(0), np.float32(0), np.float32(0))
                 waiting = sift(sieve, waiting, start, stop - start, q, row, top, gauge)
     return waiting

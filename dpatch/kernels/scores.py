@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpatch.kernels.blocks import Cells, aligned, score_rows
+from dpatch.kernels.blocks import Cells, aligned, padded, score_rows
 from dpatch.kernels.jit import compiled, inlined, plain
-from dpatch.kernels.simd import LANES, OCTET, STRETCH, TILE_ROWS, prefetch, squared_length
+from dpatch.kernels.simd import LANES, STRETCH, TILE_ROWS, prefetch
+from dpatch.kernels.simd_rows import product, squared_gap, subtract
 
 # Queries that pass over all cells together, so that a cell is fetched from memory once for them.
 _SWEEP = 1008
@@ -46,6 +47,11 @@ class Probes(NamedTuple):
     def take(self, start: int, stop: int) -> "Probes":
         offsets = self.offsets[start : stop + 1]
         return Probes(offsets - offsets[0], self.cells[offsets[0] : offsets[-1]])
+
+    def of_queries(self, which: np.ndarray) -> "Probes":
+        counts = self.offsets[which + 1] - self.offsets[which]
+        shifts = np.repeat(self.offsets[which + 1] - np.cumsum(counts), counts)
+        return Probes.of(counts, self.cells[np.arange(len(shifts)) + shifts])
 
 
 class Scorer(NamedTuple):
@@ -114,24 +120,30 @@ def score_tile(cells: Cells, cell: int, members: np.ndarray, at: int, used: int,
 
 
 def difference_room(dimensions: int) -> np.ndarray:
-    """For the Δ of `distance_from`. With these zeros at its end, padded vectors round as others do."""
-    return np.zeros(dimensions + -dimensions % OCTET, np.float32)
+    """For the Δ of `distance_to`."""
+    return padded(np.zeros((1, dimensions), np.float32))
 
 
 @inlined
-def distance_from(delta: np.ndarray, rows: np.ndarray, q: int) -> np.float32:
-    """‖Δ‖² − Σ(t·Δ)² for the tangents of query q."""
-    total = squared_length(delta)
+def distance_to(source: np.ndarray, slot: int, rows: np.ndarray, q: int, delta: np.ndarray) -> np.float32:
+    """‖Δ‖² − Σ(t·Δ)² for query q of the padded `rows`. `source` holds the vectors in blocks, or as padded rows."""
+    first = q * rows.shape[1]
+    if source.ndim == 3:
+        block, lane = np.uint64(slot) // np.uint64(LANES), np.uint64(slot) % np.uint64(LANES)
+        for d in range(source.shape[1] - 1):
+            delta[0, d] = source[block, d, lane] - rows[q, 0, d]
+    elif rows.shape[1] == 1:
+        return squared_gap(source, slot, rows, q)
+    else:
+        subtract(source, slot, rows, first, 1, delta, 0)
+    total = product(delta, 0, delta, 0)
     for t in range(1, rows.shape[1]):
-        along = np.float32(0)
-        for d in range(rows.shape[2]):
-            along += rows[q, t, d] * delta[d]
-        total -= along * along
+        total -= product(delta, 0, rows, first + t) ** 2
     return max(total, np.float32(0))
 
 
 def rounds(
-    probes: Probes | None, queries: int, cells: int
+    probes: Probes | None, queries: int, cells: int, bounds: np.ndarray | None
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Passes over the cells, as (firsts, lasts, members): cell c gets the queries members[firsts[c]:lasts[c]]."""
     if probes is None:
@@ -139,8 +151,9 @@ def rounds(
             members = np.arange(first, min(first + _SWEEP, queries), dtype=np.uint32)
             yield np.zeros(cells, np.int64), np.full(cells, len(members)), members
     else:
-        # After each query's best guess, little else needs a second look.
-        for first, last in ((0, 1), (1, cells)):
+        # Under a bound, such as that from a query's best guess, little needs a second look.
+        bounded = bounds is not None and 2 * np.isfinite(bounds).sum() > queries
+        for first, last in ((0, cells),) if bounded else ((0, 1), (1, cells)):
             offsets, members, _ = by_cell(probes, first, last, cells)
             yield offsets[:cells], offsets[1 : cells + 1], members
 

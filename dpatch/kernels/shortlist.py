@@ -101,6 +101,13 @@ def _merge(into: Neighbours, rows: np.ndarray, other: Neighbours, classes: int) 
     seen_by = np.zeros(classes, np.int64)
     for i in range(len(rows)):
         q, ours, theirs, used = rows[i], 0, 0, 0
+        if other.distances[i, 0] > into.distances[q, -1]:
+            continue
+        if into.distances[q, 0] == np.inf:
+            for j in range(k):
+                into.distances[q, j], into.ids[q, j] = other.distances[i, j], other.ids[i, j]
+                into.labels[q, j] = other.labels[i, j]
+            continue
         while used < k:
             mine = into.distances[q, ours] if ours < k else np.inf
             yours = other.distances[i, theirs] if theirs < k else np.inf

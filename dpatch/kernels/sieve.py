@@ -2,29 +2,41 @@
 
 Scores are quick but inexact, so they only sift. Each gives a floor and a ceiling for a distance. A query
 keeps its k lowest ceilings, and a vector whose floor lies under those is measured again from the difference.
-It waits for that in a queue, so that it can be fetched ahead. No list depends on when the queue is settled.
+It waits for that in a queue, so that it can be fetched ahead, and may be outdone by then. No list depends on
+when the queue is settled.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from dpatch.kernels.blocks import VACANT
+from dpatch.kernels.blocks import VACANT, aligned, padded
 from dpatch.kernels.jit import inlined, inner
-from dpatch.kernels.scores import Queries, difference_room, distance_from
+from dpatch.kernels.scores import Queries, difference_room, distance_to
 from dpatch.kernels.shortlist import Shortlist, offer
-from dpatch.kernels.simd import LANES, STRETCH, lanes_at_least, lowest_bit, prefetch
+from dpatch.kernels.simd import LANES, STRETCH, prefetch
 
-# The queue is settled at this length, and this many vectors ahead of the one being measured are fetched.
-QUEUE, _AHEAD = 512, 8
+_QUEUE, _LONGEST_QUEUE = 512, 2**20
+
+# Of so many vectors ahead of the one being measured, so many floats are fetched. The processor finds the rest.
+_AHEAD, _FETCHED = 16, 128
+
+
+class Wanted(NamedTuple):
+    k: int
+    per_class: bool = False  # whether the k are of different labels
+    bounds: np.ndarray | None = None  # for each query, a squared distance past which nothing need be listed
 
 
 class Gauge(NamedTuple):
-    """How to read a row of scores: s stands for the distance √(norm − 2s ± blur) ± slack."""
+    """How to read a row of scores: s stands for a distance from √(norm − 2s − blur) − below
+    to √(norm − 2s + blur) + above.
+    """
 
     norm: np.float32
     blur: np.float32
-    slack: np.float32
+    below: np.float32
+    above: np.float32
 
 
 class Sieve(NamedTuple):
@@ -33,11 +45,15 @@ class Sieve(NamedTuple):
     queries: Queries
     found: Shortlist
     per_class: bool
+    is_sure: bool  # whether no list depends on the order of the work, since floors hold
+    is_strict: bool  # whether they are made to hold, by leaving out a vector that lies below its own
     scores: np.ndarray
     rounding: np.float32  # of a score in floats, as a share of the squared lengths that went into it
-    ceilings: np.ndarray  # (queries, k), the highest last: of distances, not squared
+    ceilings: np.ndarray  # k for each query, after any zeros, and the highest last: of distances, not squared
     labels: np.ndarray  # (queries, k) if per_class: of the ceilings
     queue: np.ndarray  # (2, places): queries and slots
+    floors: np.ndarray  # (places,)
+    picked: np.ndarray  # some slots of a cell
     runs: np.ndarray  # where each run of one label starts, then the cell's size; at the end, their number
     spans: np.ndarray  # (3, slots): starts and stops of the runs or slots that come near; which are kept
     tops: np.ndarray  # (2, slots): their best scores; the score that each kept one's class asks for
@@ -45,21 +61,40 @@ class Sieve(NamedTuple):
 
     @staticmethod
     def of(
-        source: np.ndarray, tags: np.ndarray, queries: Queries, k: int, per_class: bool, scores: np.ndarray
+        source: np.ndarray,
+        tags: np.ndarray,
+        queries: Queries,
+        wanted: Wanted,
+        scores: np.ndarray,
+        is_sure: bool = True,
+        is_strict: bool = False,
     ) -> "Sieve":
-        count, height, dimensions = queries.rows.shape
+        (count, height, dimensions), (k, per_class, bounds) = queries.rows.shape, wanted
+        width = k if per_class or k == 1 else k + -k % LANES
+        # Vector loads read past the last row.
+        ceilings = aligned((count * width + STRETCH,))[: count * width].reshape(count, width)
+        ceilings[:, : width - k] = 0
+        ceilings[:, width - k :] = (
+            np.inf if bounds is None else np.sqrt(bounds[:, None]) * np.float32(1.00001)
+        )
+        # Vectors in blocks are quick to measure only while their cell is in the processor's cache.
+        is_patient = is_sure and source.ndim == 2
+        places = (min(count * (6 * k + 4), _LONGEST_QUEUE) if is_patient else _QUEUE) + scores.shape[1]
         return Sieve(
             source,
             tags,
-            queries,
+            queries._replace(rows=padded(queries.rows)),
             Shortlist.empty(count, k, per_class),
             per_class,
+            is_sure,
+            is_strict,
             scores,
             np.float32(4e-7 * (2 + dimensions**0.5) * height**0.5),
-            # Vector loads read past the last row.
-            np.full(count * k + STRETCH, np.inf, np.float32)[: count * k].reshape(count, k),
+            ceilings,
             np.full((count * per_class, k), -1, np.int32),
-            np.empty((2, QUEUE + scores.shape[1]), np.uint32),
+            np.empty((2, places), np.uint32),
+            np.empty(places, np.float32),
+            np.empty(scores.shape[1], np.uint32),
             np.empty(scores.shape[1], np.uint32),
             np.empty((3, scores.shape[1]), np.uint32),
             np.empty((2, scores.shape[1]), np.float32),
@@ -70,54 +105,58 @@ class Sieve(NamedTuple):
 @inlined
 def ceiling_of(sieve: Sieve, score: float, gauge: Gauge) -> np.float32:
     squared = max(gauge.norm - np.float32(2) * score, np.float32(0))
-    return np.sqrt(squared + gauge.blur + sieve.rounding * (gauge.norm + squared)) + gauge.slack
+    return np.sqrt(squared + gauge.blur + sieve.rounding * (gauge.norm + squared)) + gauge.above
 
 
 @inlined
 def least_score(sieve: Sieve, ceiling: float, gauge: Gauge) -> np.float32:
     """A lower score has its floor above this ceiling, or is of a vacant slot."""
-    squared = (ceiling + gauge.slack) * (ceiling + gauge.slack) + gauge.blur
+    squared = (ceiling + gauge.below) * (ceiling + gauge.below) + gauge.blur
     least = (gauge.norm - squared * (np.float32(1) + np.float32(2) * sieve.rounding)) * np.float32(0.5)
     return max(least - sieve.rounding * gauge.norm, VACANT / np.float32(4))
 
 
 @inlined
-def enqueue(
-    sieve: Sieve, waiting: int, start: int, first: int, stop: int, q: int, row: int, least: float
-) -> int:
-    """Queue the slots first..stop of a cell that reach a score. A single slot is known to."""
-    for base in range(first, stop, STRETCH):
-        passed = lanes_at_least(sieve.scores, row, base, stop, least) if stop - first > 1 else 1
-        while passed:
-            place = np.uint64(waiting)
-            sieve.queue[0, place], sieve.queue[1, place] = q, start + base + lowest_bit(passed)
-            passed &= passed - 1
-            waiting += 1
+def enqueue(sieve: Sieve, waiting: int, start: int, count: int, q: int, row: int, gauge: Gauge) -> int:
+    """Queue those of the `count` picked slots whose floor is under the query's ceilings."""
+    shrink, ceiling = np.float32(1) - np.float32(2) * sieve.rounding, sieve.ceilings[q, -1]
+    for n in range(count):
+        place, j = np.uint64(waiting), sieve.picked[n]
+        squared = (gauge.norm * shrink - np.float32(2) * sieve.scores[row, j]) * shrink - gauge.blur
+        floor = sieve.floors[place] = np.sqrt(max(squared, np.float32(0))) - gauge.below
+        sieve.queue[0, place], sieve.queue[1, place] = q, start + j
+        waiting += floor <= ceiling
     return waiting
+
+
+@inlined
+def _thin_out(sieve: Sieve, waiting: int) -> int:
+    """Drop what now lies above its query's ceilings. Returns its length."""
+    queue, kept = sieve.queue, 0
+    for place in range(waiting):
+        q, floor = queue[0, place], sieve.floors[place]
+        to = np.uint64(kept)
+        queue[0, to], queue[1, to], sieve.floors[to] = q, queue[1, place], floor
+        kept += floor <= sieve.ceilings[q, -1]
+    return kept
 
 
 @inner
 def settle(sieve: Sieve, waiting: int) -> int:
     """Measure and list the vectors in the queue. Returns its length: 0."""
     queue, found, rows, tags = sieve.queue, sieve.found, sieve.queries.rows, sieve.tags
+    if sieve.is_sure:
+        waiting = _thin_out(sieve, waiting)
     for i in range(waiting):
         if sieve.source.ndim == 2 and i + _AHEAD < waiting:
-            for d in range(0, rows.shape[2] + LANES - 1, LANES):
-                prefetch(sieve.source, queue[1, i + _AHEAD], d)
-            prefetch(found.distances, queue[0, i + _AHEAD], 0)
-            prefetch(found.slots, queue[0, i + _AHEAD], 0)
+            q, slot = queue[0, i + _AHEAD], queue[1, i + _AHEAD]
+            for d in range(0, min(rows.shape[2] + LANES - 1, _FETCHED), LANES):
+                prefetch(sieve.source, slot, d)
+                prefetch(rows, q * rows.shape[1], d)
+            prefetch(found.distances, q, 0)
+            prefetch(found.slots, q, 0)
         q, slot = queue[0, i], queue[1, i]
-        offer(found, q, measure(sieve.source, slot, rows, q, sieve.delta), slot, tags)
+        distance = distance_to(sieve.source, slot, rows, q, sieve.delta)
+        if not sieve.is_strict or np.sqrt(distance) >= sieve.floors[i]:
+            offer(found, q, distance, slot, tags)
     return 0
-
-
-@inlined
-def measure(source: np.ndarray, slot: int, rows: np.ndarray, q: int, delta: np.ndarray) -> np.float32:
-    if source.ndim == 2:
-        for d in range(rows.shape[2]):
-            delta[d] = source[slot, d] - rows[q, 0, d]
-    else:
-        block, lane = np.uint64(slot) // np.uint64(LANES), np.uint64(slot) % np.uint64(LANES)
-        for d in range(rows.shape[2]):
-            delta[d] = source[block, d, lane] - rows[q, 0, d]
-    return distance_from(delta, rows, q)

@@ -6,9 +6,11 @@ import numpy as np
 
 from dpatch.kernels.blocks import GROUP, LABEL, VACANT
 from dpatch.kernels.jit import inlined
+from dpatch.kernels.picking import pick
 from dpatch.kernels.shortlist import place_of
-from dpatch.kernels.sieve import QUEUE, Gauge, Sieve, ceiling_of, enqueue, least_score, settle
+from dpatch.kernels.sieve import Gauge, Sieve, ceiling_of, enqueue, least_score, settle
 from dpatch.kernels.simd import LANES, STRETCH, count_at_least, lanes_at_least, lowest_bit, span_max
+from dpatch.kernels.simd_rows import insert_sorted
 
 
 @inlined
@@ -44,34 +46,30 @@ def sift(
     if sieve.per_class:
         waiting = _sift_classes(sieve, waiting, start, size, q, row, top, gauge)
     else:
-        if ceilings.shape[1] == 1:
-            ceilings[q, 0] = min(ceilings[q, 0], ceiling_of(sieve, top, gauge))
-        else:
-            _lower_all(sieve, q, row, size, top, gauge)
-        waiting = enqueue(sieve, waiting, start, 0, size, q, row, least_score(sieve, ceilings[q, -1], gauge))
-    return settle(sieve, waiting) if waiting >= QUEUE else waiting
+        waiting = _sift_nearest(sieve, waiting, start, size, q, row, top, gauge)
+    return settle(sieve, waiting) if waiting >= len(sieve.floors) - scores.shape[1] else waiting
 
 
 @inlined
-def _lower_all(sieve: Sieve, q: int, row: int, size: int, top: float, gauge: Gauge) -> None:
-    """Take in the ceilings of a whole cell."""
-    scores, ceilings = sieve.scores, sieve.ceilings[q]
-    least, k = least_score(sieve, ceilings[-1], gauge), len(ceilings)
-    width = (size - LANES) // k
-    if ceilings[-1] == np.inf and width > 0:
+def _sift_nearest(
+    sieve: Sieve, waiting: int, start: int, size: int, q: int, row: int, top: float, gauge: Gauge
+) -> int:
+    scores, ceiling, k = sieve.scores, sieve.ceilings[q, -1], sieve.found.slots.shape[1]
+    if k == 1:
+        ceiling = sieve.ceilings[q, 0] = min(ceiling, ceiling_of(sieve, top, gauge))
+    elif ceiling == np.inf and size >= LANES + k:
         # Of k stretches each has a best score, so k scores reach the lowest of those.
-        lowest = top
+        lowest, width = top, (size - LANES) // k
         for first in range(0, k * width, width):
             lowest = min(lowest, span_max(scores, row, first, first + width))
-        least = max(least, _reached_by(k, scores, row, size, lowest, top))
-    for base in range(0, size, STRETCH):
-        passed = lanes_at_least(scores, row, base, size, least)
-        while passed:
-            ceiling = ceiling_of(sieve, scores[row, np.uint64(base + lowest_bit(passed))], gauge)
-            passed &= passed - 1
-            before = np.float32(0)
-            for i in range(k):
-                before, ceilings[i] = ceilings[i], max(before, min(ceilings[i], ceiling))
+        if lowest > VACANT / 4:
+            ceiling = ceiling_of(sieve, _reached_by(k, scores, row, size, lowest, top), gauge)
+    count = pick(scores, row, 0, size, least_score(sieve, ceiling, gauge), sieve.picked)
+    if k > 1:
+        for n in range(count):
+            sieve.tops[0, n] = ceiling_of(sieve, scores[row, sieve.picked[n]], gauge)
+        insert_sorted(sieve.ceilings, q, sieve.tops, count)
+    return enqueue(sieve, waiting, start, count, q, row, gauge)
 
 
 @inlined
@@ -102,9 +100,9 @@ def _sift_classes(
     for n in range(kept):
         i, floor = spans[2, n], max(tops[1, n], least)
         if tops[0, i] >= floor:
-            waiting = enqueue(
-                sieve, waiting, start, np.int64(spans[0, i]), np.int64(spans[1, i]), q, row, floor
-            )
+            sieve.picked[0], first, stop = spans[0, i], np.int64(spans[0, i]), np.int64(spans[1, i])
+            count = pick(sieve.scores, row, first, stop, floor, sieve.picked) if stop - first > 1 else 1
+            waiting = enqueue(sieve, waiting, start, count, q, row, gauge)
     return waiting
 
 
@@ -113,12 +111,9 @@ def _near_spans(sieve: Sieve, size: int, row: int, least: float) -> int:
     """Note the runs that reach a score or, if that is quicker, the single slots. Returns their number."""
     scores, runs, spans, count = sieve.scores, sieve.runs, sieve.spans, 0
     if 2 * count_at_least(scores, row, 0, size, least) <= runs[-1]:
-        for base in range(0, size, STRETCH):
-            passed = lanes_at_least(scores, row, base, size, least)
-            while passed:
-                place, j = np.uint64(count), base + lowest_bit(passed)
-                spans[0, place], spans[1, place], sieve.tops[0, place] = j, j + 1, scores[row, np.uint64(j)]
-                count, passed = count + 1, passed & passed - 1
+        count = pick(scores, row, 0, size, least, spans[0])
+        for n in range(count):
+            spans[1, n], sieve.tops[0, n] = spans[0, n] + 1, scores[row, spans[0, n]]
     else:
         for run in range(runs[-1]):
             place, best = np.uint64(count), span_max(scores, row, runs[run], runs[run + 1])

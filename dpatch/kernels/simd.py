@@ -39,7 +39,8 @@ STRETCH = 64
 # As many rows as leave their sums in registers.
 TILE_ROWS = 8 if "+avx512f" in compile_target()[2].split(",") else 6
 
-_VECTOR = ir.VectorType(FLOAT, LANES)
+VECTOR = ir.VectorType(FLOAT, LANES)
+ZEROS = VECTOR([0.0] * LANES)
 _LANE_NUMBERS = ir.VectorType(INT32, LANES)
 
 
@@ -58,14 +59,14 @@ def _tile(height: int) -> Any:
         places = [builder.add(at, INT(r)) for r in range(height)]
         sources = [row_of(builder, rows, builder.load(builder.gep(which.data, [p]))) for p in places]
         targets = [row_of(builder, out, place) for place in places]
-        sums = [cgutils.alloca_once(builder, _VECTOR) for _ in places]
+        sums = [cgutils.alloca_once(builder, VECTOR) for _ in places]
         with cgutils.for_range(builder, count) as b:
             block = builder.gep(blocks.data, [builder.mul(builder.add(first, b.index), block_size)])
-            bias = load(builder, _VECTOR, block, bias_offset)
+            bias = load(builder, VECTOR, block, bias_offset)
             for total in sums:
                 builder.store(bias, total)
             with cgutils.for_range(builder, dimensions) as d:
-                column = load(builder, _VECTOR, block, builder.mul(d.index, INT(LANES)))
+                column = load(builder, VECTOR, block, builder.mul(d.index, INT(LANES)))
                 for source, total in zip(sources, sums, strict=True):
                     factor = splat(builder, builder.load(builder.gep(source, [d.index])), LANES)
                     builder.store(multiply_add(builder, factor, column, builder.load(total)), total)
@@ -90,7 +91,7 @@ def span_max(_: Any, matrix: Any, row: Any, start: Any, stop: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         matrix, row, start, stop = unpacked(context, builder, signature, arguments)
         values = row_of(builder, matrix, row)
-        lowest = _VECTOR([float("-inf")] * LANES)
+        lowest = VECTOR([float("-inf")] * LANES)
         best = cgutils.alloca_once_value(builder, lowest)
 
         def keep(vector: Any) -> None:
@@ -98,11 +99,11 @@ def span_max(_: Any, matrix: Any, row: Any, start: Any, stop: Any) -> Any:
 
         whole = builder.lshr(builder.sub(builder.sub(stop, start), INT(1)), INT(4))
         with cgutils.for_range(builder, whole) as loop:
-            keep(load(builder, _VECTOR, values, builder.add(start, builder.mul(loop.index, INT(LANES)))))
+            keep(load(builder, VECTOR, values, builder.add(start, builder.mul(loop.index, INT(LANES)))))
         last = builder.add(start, builder.mul(whole, INT(LANES)))
         left = splat(builder, builder.trunc(builder.sub(stop, last), INT32), LANES)
         inside = builder.icmp_signed("<", _LANE_NUMBERS(list(range(LANES))), left)
-        keep(builder.select(inside, load(builder, _VECTOR, values, last), lowest))
+        keep(builder.select(inside, load(builder, VECTOR, values, last), lowest))
         return folded(builder, builder.load(best), partial(larger, builder))
 
     return types.float32(matrix, row, start, stop), generate
@@ -133,7 +134,7 @@ def count_at_least(_: Any, matrix: Any, row: Any, start: Any, stop: Any, floor: 
         values, floors = row_of(builder, matrix, row), splat(builder, floor, LANES)
         counts = cgutils.alloca_once_value(builder, _LANE_NUMBERS([0] * LANES))
         with cgutils.for_range_slice(builder, start, stop, INT(LANES)) as (offset, _):
-            passed = builder.fcmp_ordered(">=", load(builder, _VECTOR, values, offset), floors)
+            passed = builder.fcmp_ordered(">=", load(builder, VECTOR, values, offset), floors)
             builder.store(builder.add(builder.load(counts), builder.zext(passed, _LANE_NUMBERS)), counts)
         return folded(builder, builder.load(counts), builder.add)
 
@@ -141,26 +142,39 @@ def count_at_least(_: Any, matrix: Any, row: Any, start: Any, stop: Any, floor: 
 
 
 @intrinsic
-def squared_length(_: Any, vector: Any) -> Any:
-    """Of a vector whose length is a multiple of 8."""
+def weigh_gaps(
+    _: Any, origin: Any, matrix: Any, row: Any, weights: Any, start: Any, stop: Any, out: Any, place: Any
+) -> Any:
+    """From `place` on, out = (matrix[row] − origin) · weights[start:stop]. The length is a multiple of 16."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (vector,), kind = unpacked(context, builder, signature, arguments), ir.VectorType(FLOAT, OCTET)
-        total = cgutils.alloca_once_value(builder, kind([0.0] * OCTET))
-        with cgutils.for_range_slice(builder, INT(0), vector.nitems, INT(OCTET)) as (d, _):
-            values = load(builder, kind, vector.data, d)
-            builder.store(multiply_add(builder, values, values, builder.load(total)), total)
-        return folded(builder, builder.load(total), builder.fadd)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        origin, matrix, row, weights, start, stop, out, place = unpacked(
+            context, builder, signature, arguments
+        )
+        with cgutils.for_range_slice(builder, INT(0), builder.sub(stop, start), INT(LANES)) as (j, _):
+            gaps = builder.fsub(
+                load(builder, VECTOR, row_of(builder, matrix, row), j), splat(builder, origin, LANES)
+            )
+            weighted = builder.fmul(gaps, load(builder, VECTOR, weights.data, builder.add(start, j)))
+            store(builder, weighted, out.data, builder.add(place, j))
 
-    return types.float32(vector), generate
+    return types.void(types.float32, matrix, row, weights, start, stop, out, place), generate
 
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
-    """The position of the lowest bit that is set."""
+    """The position of the lowest bit that is set, or 64."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], ir.IntType(1)(1))
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def bit_count(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
 
     return types.int64(types.int64), generate
 

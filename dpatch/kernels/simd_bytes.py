@@ -2,24 +2,25 @@
 
 A *word* is four bytes: four dimensions of one vector. A query's bytes are unsigned, raised by `REACH`, and
 a cell's are signed, as x86 multiplies them. Products are summed in 16 bits, two sums to a word; or with VNNI
-in the whole word, whose lower 16 bits then hold the same total.
+in the whole word.
 """
 
+from collections.abc import Iterable
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from dpatch.kernels.disk_cache import compile_target
 from dpatch.kernels.llvm import (
     FLOAT,
     INT,
     INT32,
     call,
-    folded,
     intrinsic,
-    lanes,
     larger,
     load,
     multiply_add,
@@ -28,21 +29,24 @@ from dpatch.kernels.llvm import (
     store,
     unpacked,
 )
-from dpatch.kernels.simd import LANES, OCTET, TILE_ROWS
+from dpatch.kernels.simd import LANES, TILE_ROWS, VECTOR
+from dpatch.kernels.simd_rows import Piece, along
 
 # The longest that a pair of neighbouring bytes may be, as a vector, before rounding. x86 clips the sum of a
 # pair's products at 2¹⁵, and with the query's offset that sum reaches (1 + √2) · REACH².
 REACH = 115
 
-# A vector's bytes share one length, so each gets fewer levels as the dimensions grow. Past the second
-# number, allowing for the worst rounding lets so much through the first pass that floats are faster.
-MOST_DIMENSIONS, MOST_EXACT_DIMENSIONS = 1024, 256
+# A sum stays within 16 bits only for a short vector of bytes. So a vector of more words than this is summed in
+# several strands, of every fourth word, and each byte gets more levels.
+ONE_STRAND, STRANDS = 16, 4
+
+MOST_DIMENSIONS = 1024
+MOST_TANGENTS = 7
 
 # Queries that are scored at a time. Products need a register beside the sums, so fewer fit than of floats.
 BYTE_ROWS = 8 if TILE_ROWS == 8 else 4
 
 _INT8, _INT16 = ir.IntType(8), ir.IntType(16)
-_OCTET = ir.VectorType(FLOAT, OCTET)
 
 # By CPU feature: the words in a register, LLVM's names for its two multiplications, and the feature that fuses them.
 _X86 = {
@@ -50,112 +54,130 @@ _X86 = {
     "+avx2": (8, "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd", "+avxvnni"),
 }
 
+_FEATURES = compile_target()[2].split(",")
+_WORDS, _PAIRS, _HALVES, _VNNI = next(
+    (own for name, own in _X86.items() if name in _FEATURES), (4, "", "", None)
+)
+FUSED = _VNNI in _FEATURES
 
-class _Register:
-    """The arithmetic on one register of words: x86's own instructions, or else plain LLVM."""
+_INTEGERS, _FLOATS = ir.VectorType(INT32, _WORDS), ir.VectorType(FLOAT, _WORDS)
+_SUMS = _INTEGERS if FUSED else ir.VectorType(_INT16, 2 * _WORDS)
 
-    def __init__(self, context: Any, builder: Any) -> None:
-        features = context.codegen().magic_tuple()[2].split(",")
-        known = (own for feature, own in _X86.items() if feature in features)
-        self.count, self._pairs, self._halves, vnni = next(known, (4, "", "", None))
-        self._fused = vnni in features
-        self.words, self.floats = ir.VectorType(INT32, self.count), ir.VectorType(FLOAT, self.count)
-        self.sums, self._builder = ir.VectorType(_INT16, 2 * self.count), builder
+# Where a block's lanes lie in several registers, the first of each.
+_PIECES = range(0, LANES, _WORDS)
 
-    def started(self, halves: Any) -> Any:
-        """The sums that two 16-bit starts to a word stand for."""
-        return self._builder.bitcast(self._added(halves), self.sums) if self._fused else halves
 
-    def with_products(self, sums: Any, unsigned: Any, signed: Any) -> Any:
+def _with_products(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    if FUSED:
+        return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * _WORDS}", _SUMS, sums, unsigned, signed)
+    if _PAIRS:
+        operands = (builder.bitcast(words, ir.VectorType(_INT8, 4 * _WORDS)) for words in (unsigned, signed))
+        return builder.add(sums, call(builder, _PAIRS, _SUMS, *operands))
+    ours = _halves(builder, builder.bitcast(unsigned, _SUMS), False)
+    theirs = _halves(builder, builder.bitcast(signed, _SUMS), True)
+    return builder.add(sums, builder.add(*map(builder.mul, ours, theirs)))
+
+
+def _whole(builder: Any, sums: Any) -> Any:
+    """One sum for each word."""
+    if FUSED:
+        return sums
+    if _HALVES:
+        return call(builder, _HALVES, _INTEGERS, sums, _SUMS([1] * _SUMS.count))
+    return builder.add(*_halves(builder, builder.bitcast(sums, _INTEGERS), True))
+
+
+def _halves(builder: Any, vector: Any, signed: bool) -> tuple[Any, Any]:
+    """The lower and the upper half of each lane."""
+    half = vector.type([vector.type.element.width // 2] * vector.type.count)
+    shift = builder.ashr if signed else builder.lshr
+    return shift(builder.shl(vector, half), half), shift(vector, half)
+
+
+def start_lines(words: int) -> int:
+    """Of a block with so many lines of bytes: one for each sum."""
+    return STRANDS if words > ONE_STRAND and not FUSED else 1
+
+
+class _Block:
+    """Of `Codes.blocks`."""
+
+    def __init__(self, builder: Any, blocks: Any, number: Any) -> None:
+        self._builder, lines = builder, builder.extract_value(blocks.shape, 1)
+        is_long = builder.icmp_signed(">", lines, INT(ONE_STRAND + 2))
+        self._strands = builder.select(is_long, INT(start_lines(ONE_STRAND + 1)), INT(1))
+        self._last = builder.sub(lines, INT(1))
+        self._start = builder.gep(blocks.data, [builder.mul(builder.mul(number, lines), INT(LANES))])
+
+    def _line(self, kind: Any, number: Any) -> list[Any]:
+        start = self._builder.gep(self._start, [self._builder.mul(number, INT(LANES))])
+        return [load(self._builder, kind, start, INT(piece)) for piece in _PIECES]
+
+    def biases(self) -> list[Any]:
+        return self._line(_FLOATS, self._last)
+
+    def products(self, sources: list[Any]) -> list[list[Any]]:
+        """For each row of words, and each piece: Σ_d (query byte − REACH) · cell byte."""
+        builder, depth = self._builder, self._builder.sub(self._last, self._strands)
+        totals = [[cgutils.alloca_once_value(builder, _INTEGERS(None)) for _ in _PIECES] for _ in sources]
+        with cgutils.for_range(builder, self._strands) as strand:
+            starts = self._line(_SUMS, builder.add(depth, strand.index))
+            sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in sources]
+            with cgutils.for_range_slice(builder, strand.index, depth, self._strands) as (w, _):
+                columns = self._line(_INTEGERS, w)
+                for source, own in zip(sources, sums, strict=True):
+                    word = splat(builder, builder.load(builder.gep(source, [w])), _WORDS)
+                    for column, total in zip(columns, own, strict=True):
+                        builder.store(_with_products(builder, builder.load(total), word, column), total)
+            for total, own in zip(chain(*totals), chain(*sums), strict=True):
+                builder.store(builder.add(builder.load(total), _whole(builder, builder.load(own))), total)
+        return [[builder.sitofp(builder.load(total), _FLOATS) for total in own] for own in totals]
+
+
+class _Scores:
+    """Writes one row of scores, and its lanes' largest to `tops` (rows, 16)."""
+
+    def __init__(self, builder: Any, out: Any, tops: Any, row: Any) -> None:
+        self._builder, self._row, self._top = builder, row_of(builder, out, row), row_of(builder, tops, row)
+        self._best = cgutils.alloca_once_value(builder, _FLOATS([float("-inf")] * _WORDS))
+
+    def write(self, block: Any, pieces: Iterable[Any]) -> None:
         builder = self._builder
-        if not self._fused:
-            return builder.add(sums, self._pair_products(unsigned, signed))
-        name = f"llvm.x86.avx512.vpdpbusd.{32 * self.count}"
-        return builder.bitcast(
-            call(builder, name, self.words, builder.bitcast(sums, self.words), unsigned, signed), self.sums
-        )
+        for piece, scores in zip(_PIECES, pieces, strict=True):
+            store(builder, scores, self._row, builder.add(builder.mul(block, INT(LANES)), INT(piece)))
+            builder.store(larger(builder, scores, builder.load(self._best)), self._best)
 
-    def _pair_products(self, unsigned: Any, signed: Any) -> Any:
-        """From words to 16-bit sums."""
-        builder = self._builder
-        if self._pairs:
-            kind = ir.VectorType(_INT8, 4 * self.count)
-            return call(
-                builder,
-                self._pairs,
-                self.sums,
-                builder.bitcast(unsigned, kind),
-                builder.bitcast(signed, kind),
-            )
-        ours = self._split(builder.bitcast(unsigned, self.sums), False)
-        theirs = self._split(builder.bitcast(signed, self.sums), True)
-        return builder.add(*map(builder.mul, ours, theirs))
+    def close(self) -> None:
+        for piece in _PIECES:
+            store(self._builder, self._builder.load(self._best), self._top, INT(piece))
 
-    def totals(self, sums: Any) -> Any:
-        """One float for each word."""
-        builder = self._builder
-        total = self._split(builder.bitcast(sums, self.words), True)[0] if self._fused else self._added(sums)
-        return builder.sitofp(total, self.floats)
 
-    def _added(self, halves: Any) -> Any:
-        if self._halves:
-            return call(self._builder, self._halves, self.words, halves, self.sums([1] * self.sums.count))
-        return self._builder.add(*self._split(self._builder.bitcast(halves, self.words), True))
-
-    def _split(self, vector: Any, signed: bool) -> tuple[Any, Any]:
-        """The lower and the upper half of each lane."""
-        half = vector.type([vector.type.element.width // 2] * vector.type.count)
-        shift = self._builder.ashr if signed else self._builder.lshr
-        return shift(self._builder.shl(vector, half), half), shift(vector, half)
+def _value(builder: Any, values: Any, place: Any) -> Any:
+    return splat(builder, builder.load(builder.gep(values.data, [place])), _WORDS)
 
 
 def _tile(height: int) -> Any:
-    """A kernel that scores rows at..at + height of `words` (rows, 64) against a run of blocks.
+    """A kernel that scores rows at..at + height of `words` (rows, 256) against a run of blocks.
 
-    out[r, 16 b + lane] = bias + gains[r] · Σ_d (query byte − REACH) · cell byte; and the largest of
-    tops[r], of `tops` (rows, 16), is the largest of those.
+    out[r, 16 b + lane] = bias + gains[r] · product.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         words, gains, at, blocks, first, count, out, tops = unpacked(context, builder, signature, arguments)
-        register = _Register(context, builder)
-        width, depth = register.count, builder.sub(builder.extract_value(blocks.shape, 1), INT(2))
-        places, offsets = [builder.add(at, INT(r)) for r in range(height)], range(0, LANES, width)
-        targets = [row_of(builder, out, place) for place in places]
+        places = [builder.add(at, INT(r)) for r in range(height)]
         # Rows of a known length need one address register between them.
-        sources, bests = (
-            [builder.gep(own.data, [builder.mul(place, INT(length))]) for place in places]
-            for own, length in ((words, MOST_DIMENSIONS // 4), (tops, LANES))
-        )
-        sums = [[cgutils.alloca_once(builder, register.sums) for _ in offsets] for _ in places]
-        for best in bests:
-            store(builder, ir.VectorType(FLOAT, LANES)([float("-inf")] * LANES), best, INT(0))
+        sources = [
+            builder.gep(words.data, [builder.mul(place, INT(MOST_DIMENSIONS // 4))]) for place in places
+        ]
+        targets = [_Scores(builder, out, tops, place) for place in places]
         with cgutils.for_range(builder, count) as b:
-            size = builder.mul(builder.extract_value(blocks.shape, 1), INT(LANES))
-            block = builder.gep(blocks.data, [builder.mul(builder.add(first, b.index), size)])
-
-            def line(kind: Any, number: Any) -> list[Any]:
-                start = builder.gep(block, [builder.mul(number, INT(LANES))])
-                return [load(builder, kind, start, INT(offset)) for offset in offsets]
-
-            for piece, start in enumerate(line(register.sums, depth)):
-                for own in sums:
-                    builder.store(register.started(start), own[piece])
-            with cgutils.for_range(builder, depth) as w:
-                columns = line(register.words, w.index)
-                for source, own in zip(sources, sums, strict=True):
-                    word = splat(builder, builder.load(builder.gep(source, [w.index])), width)
-                    for column, total in zip(columns, own, strict=True):
-                        builder.store(register.with_products(builder.load(total), word, column), total)
-            biases = line(register.floats, builder.add(depth, INT(1)))
-            for place, own, target, best in zip(places, sums, targets, bests, strict=True):
-                gain = splat(builder, builder.load(builder.gep(gains.data, [place])), width)
-                top = load(builder, register.floats, best, INT(0))
-                for offset, total, bias in zip(offsets, own, biases, strict=True):
-                    scores = multiply_add(builder, register.totals(builder.load(total)), gain, bias)
-                    store(builder, scores, target, builder.add(builder.mul(b.index, INT(LANES)), INT(offset)))
-                    top = larger(builder, scores, top)
-                store(builder, top, best, INT(0))
+            block = _Block(builder, blocks, builder.add(first, b.index))
+            products, biases = block.products(sources), block.biases()
+            for place, own, target in zip(places, products, targets, strict=True):
+                scaled = partial(multiply_add, builder, _value(builder, gains, place))
+                target.write(b.index, map(scaled, own, biases))
+        for target in targets:
+            target.close()
 
     @intrinsic
     def tile(
@@ -170,54 +192,56 @@ full_byte_tile = _tile(BYTE_ROWS)
 short_byte_tile = _tile(1)
 
 
-def _octets(builder: Any, matrix: Any) -> Any:
-    return cgutils.for_range_slice(builder, INT(0), builder.extract_value(matrix.shape, 1), INT(OCTET))
+@intrinsic
+def tangent_tile(
+    _: Any, words: Any, gains: Any, row: Any, blocks: Any, first: Any, count: Any, out: Any, tops: Any
+) -> Any:
+    """Score one query against a run of blocks. `words` (8, W) has its offset, then its tangents.
+
+    out[row, 16 b + lane] = bias + gains[0] · product₀ + Σ_t gains[t] · product_t².
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        words, gains, row, blocks, first, count, out, tops = unpacked(context, builder, signature, arguments)
+        sources = [row_of(builder, words, INT(t)) for t in range(1 + MOST_TANGENTS)]
+        target = _Scores(builder, out, tops, row)
+        with cgutils.for_range(builder, count) as b:
+            block = _Block(builder, blocks, builder.add(first, b.index))
+            scores = block.biases()
+            for at in range(0, len(sources), BYTE_ROWS):
+                for t, own in enumerate(block.products(sources[at : at + BYTE_ROWS]), at):
+                    scaled = partial(multiply_add, builder, _value(builder, gains, INT(t)))
+                    scores = list(map(scaled, map(builder.fmul, own, own) if t else own, scores))
+            target.write(b.index, scores)
+        target.close()
+
+    return types.void(words, gains, row, blocks, first, count, out, tops), generate
 
 
 @intrinsic
-def subtract(_: Any, rows: Any, row: Any, centres: Any, cell: Any, out: Any, place: Any) -> Any:
-    """out[place] = rows[row] − centres[cell]. Returns its squared length, and that of its longest pair."""
-    result = types.UniTuple(types.float32, 2)
+def round_to_bytes(
+    _: Any, rows: Any, row: Any, scale: Any, words: Any, place: Any, kept: Any, lost: Any
+) -> Any:
+    """words[place] = the bytes round(scale · rows[row]) + REACH.
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows, row, centres, cell, out, place = unpacked(context, builder, signature, arguments)
-        ours, theirs, target = (row_of(builder, *own) for own in ((rows, row), (centres, cell), (out, place)))
-        total, most = (cgutils.alloca_once_value(builder, _OCTET([0.0] * OCTET)) for _ in range(2))
-        with _octets(builder, out) as (d, _):
-            gap = builder.fsub(load(builder, _OCTET, ours, d), load(builder, _OCTET, theirs, d))
-            store(builder, gap, target, d)
-            squares = builder.fmul(gap, gap)
-            pairs = builder.fadd(squares, lanes(builder, [lane ^ 1 for lane in range(OCTET)], squares))
-            builder.store(builder.fadd(builder.load(total), squares), total)
-            builder.store(larger(builder, pairs, builder.load(most)), most)
-        ways = ((total, builder.fadd), (most, partial(larger, builder)))
-        return context.make_tuple(
-            builder, result, [folded(builder, builder.load(own), way) for own, way in ways]
-        )
+    The lanes of their squared length go to kept[row], and those of what they lost to lost[row].
+    """
 
-    return result(rows, row, centres, cell, out, place), generate
-
-
-@intrinsic
-def round_to_bytes(_: Any, rows: Any, row: Any, scale: Any, words: Any, place: Any) -> Any:
-    """words[place] = the bytes round(scale · rows[row]) + REACH. Returns the squared lengths kept and lost."""
-    result = types.UniTuple(types.float32, 2)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows, row, scale, words, place = unpacked(context, builder, signature, arguments)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        rows, row, scale, words, place, *targets = unpacked(context, builder, signature, arguments)
         source, target = row_of(builder, rows, row), row_of(builder, words, place)
-        totals = [cgutils.alloca_once_value(builder, _OCTET([0.0] * OCTET)) for _ in range(2)]
-        with _octets(builder, rows) as (d, _):
-            values = builder.fmul(load(builder, _OCTET, source, d), splat(builder, scale, OCTET))
-            whole = builder.fptosi(
-                builder.fadd(values, _OCTET([REACH + 0.5] * OCTET)), ir.VectorType(INT32, OCTET)
-            )
-            store(builder, builder.trunc(whole, ir.VectorType(_INT8, OCTET)), target, builder.lshr(d, INT(2)))
-            kept = builder.fsub(builder.sitofp(whole, _OCTET), _OCTET([float(REACH)] * OCTET))
-            for part, total in zip((kept, builder.fsub(values, kept)), totals, strict=True):
-                builder.store(multiply_add(builder, part, part, builder.load(total)), total)
-        return context.make_tuple(
-            builder, result, [folded(builder, builder.load(own), builder.fadd) for own in totals]
-        )
 
-    return result(rows, row, types.float32, words, place), generate
+        def step(piece: Piece, *totals: Any) -> list[Any]:
+            values = builder.fmul(piece.read(source), splat(builder, scale, LANES))
+            whole = builder.fptosi(
+                builder.fadd(values, VECTOR([REACH + 0.5] * LANES)), ir.VectorType(INT32, LANES)
+            )
+            piece.write(builder.trunc(whole, ir.VectorType(_INT8, LANES)), target, to_a_word=4)
+            kept = builder.fsub(builder.sitofp(whole, VECTOR), VECTOR([float(REACH)] * LANES))
+            parts = kept, builder.fsub(values, kept)
+            return list(map(partial(multiply_add, builder), parts, parts, totals))
+
+        for values, sums in zip(along(builder, rows, step, 2), targets, strict=True):
+            store(builder, values, row_of(builder, sums, row), INT(0))
+
+    return types.void(rows, row, types.float32, words, place, kept, lost), generate

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from dpatch.kernels.blocks import GROUP, ID
+from dpatch.kernels.blocks import GROUP, ID, padded
 from dpatch.kernels.jit import compiled
-from dpatch.kernels.scores import Probes, Queries, difference_room
+from dpatch.kernels.scores import Probes, Queries, difference_room, distance_to
 from dpatch.kernels.shortlist import Shortlist
-from dpatch.kernels.sieve import measure
 
 # From this many neighbours on.
 MANY = 400
@@ -29,7 +28,7 @@ def _distances(
     for cell in cells:
         for slot in range(starts[cell], starts[cell + 1]):
             if tags[slot, ID] >= 0 and (queries.skip[q] < 0 or tags[slot, GROUP] != queries.skip[q]):
-                distances[count], slots[count] = measure(source, slot, queries.rows, q, delta), slot
+                distances[count], slots[count] = distance_to(source, slot, queries.rows, q, delta), slot
                 count += 1
     return distances[:count], slots[:count]
 
@@ -39,6 +38,7 @@ def sorting_scan(
 ) -> Shortlist:
     """As `scan`. `source` holds the vectors in blocks, or row by row."""
     found, delta = Shortlist.empty(len(queries.rows), k), difference_room(queries.rows.shape[2])
+    queries = queries._replace(rows=padded(queries.rows))
     every = np.arange(len(starts) - 1, dtype=np.uint32)
     for q in range(len(queries.rows)):
         cells = every if probes is None else probes.cells[probes.offsets[q] : probes.offsets[q + 1]]

@@ -66,7 +66,7 @@ def test_a_vector_finds_itself_among_close_rivals_in_finer_cells():
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 8), (2, 1, 1030)])
-def test_tangents_and_too_many_dimensions_are_refused(shape):
+def test_tangents_under_the_worst_rounding_and_too_many_dimensions_are_refused(shape):
     with pytest.raises(ValueError, match="shape"):
         byte_scan(Codes.of(pack(np.ones((5, shape[2])))), Queries.of(np.ones(shape)), 1)
 
