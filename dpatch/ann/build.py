@@ -231,7 +231,7 @@ class _Share(NamedTuple):
 
     def gathered(self, store: Store) -> list[np.ndarray]:
         """The vectors, their tags, their regions and their copies."""
-        kept, following = [], self.starts.copy()
+        kept, following, vectors, used = [], self.starts.copy(), None, 0
         for piece in self.inbox.pieces(store):
             order = np.argsort(piece["homes"], kind="stable")
             homes = piece["homes"][order] - self.first_region
@@ -239,10 +239,15 @@ class _Share(NamedTuple):
             places = np.arange(len(homes)) + (following - np.cumsum(sizes) + sizes)[homes]
             following += sizes
             mine = order[(places >= self.span[0]) & (places < self.span[1])]
-            kept.append(
-                [*(piece[name].take(mine, axis=0) for name in ("vectors", "tags", "homes")), piece["copies"]]
-            )
-        vectors, tags, homes, copies = map(np.concatenate, zip(*kept, strict=True))
+            if vectors is None:
+                vectors = np.empty(
+                    (self.span[1] - self.span[0], piece["vectors"].shape[1]), piece["vectors"].dtype
+                )
+            piece["vectors"].take(mine, axis=0, out=vectors[used : used + len(mine)], mode="clip")
+            kept.append([piece["tags"].take(mine, axis=0), piece["homes"][mine], piece["copies"]])
+            used += len(mine)
+        assert vectors is not None
+        tags, homes, copies = map(np.concatenate, zip(*kept, strict=True))
         if len(copies := copies[np.isin(copies[:, PLACE], tags[:, ID])]):
             by_id = np.argsort(tags[:, ID], kind="stable")
             copies[:, PLACE] = by_id[np.searchsorted(tags[by_id, ID], copies[:, PLACE])]

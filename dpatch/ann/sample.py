@@ -78,16 +78,16 @@ def draw_sample(runner: Runner, index: Index, parts: Sequence[Vectors], k: int, 
     queries = queries.take(order[: asked if queries.rows.shape[1] == 1 else _QUERIES_WITH_TANGENTS])
 
     index = replace(index, first_owners=True)
-    index, queries = _apart_from_twins(index, queries, _search(runner, _guess, _TWIN_SEARCH, index, queries))
-    guess = _search(runner, _guess, Search(k), index, queries).distances
+    found, before = _search(runner, _guess, Search(max(k, _NEIGHBOURS), by_group=True), index, queries), index
+    index, queries = _apart_from_twins(index, queries, Neighbours(*(part[:, :_NEIGHBOURS] for part in found)))
+    guess = (found if index is before else _search(runner, _guess, Search(k), index, queries)).distances[
+        :, :k
+    ]
     hasty = _search(runner, _guess, Search(1, worst_rounding=False), index, queries).distances
     truth = _search(runner, _truth, Search(k), index, queries, guess[:, -1].copy()).distances
     usable = np.flatnonzero(np.isfinite(truth[:, -1]))
     misses = np.count_nonzero(hasty > guess[:, :1] * (1 + 1e-5)) / max(len(guess), 1)
     return Sample(index, queries.take(usable), truth[usable], float(misses))
-
-
-_TWIN_SEARCH = Search(_NEIGHBOURS, by_group=True)
 
 
 def _apart_from_twins(index: Index, queries: Queries, found: Neighbours) -> tuple[Index, Queries]:
@@ -136,7 +136,8 @@ def _guess(numbers: list[int], how: Search, shared: tuple[Index, Queries]) -> _H
     routes = index.router(index.tiers[0]).route(queries, _GUESSING_EFFORT)
     for number in numbers:
         rows, probes = routes.to(number)
-        total.merge(rows, index.scan(number, queries.take(rows), probes, how)[0], False)
+        found = index.scan(number, queries.take(rows), probes, how, bounds=total.distances[rows, -1])[0]
+        total.merge(rows, found, False)
     return _Hits(total)
 
 
@@ -159,5 +160,5 @@ def _truth(numbers: list[int], how: Search, shared: tuple[Index, Queries, np.nda
             visitors, bounds[rows], segment["centres"], segment["radii"]
         )
         probes = Probes.of(near.sum(axis=1), np.nonzero(near)[1])
-        total.merge(rows, index.scan(number, visitors, probes, how)[0], False)
+        total.merge(rows, index.scan(number, visitors, probes, how, bounds=bounds[rows])[0], False)
     return _Hits(total)

@@ -24,11 +24,10 @@ _OF_CELLS = ("starts", *Grids._fields)
 
 def write_shard(store: Store, rows: Distinct, cut: Cut, group_shift: int | None) -> ShardRecord:
     """With a `group_shift`, the vectors are rounded to bytes, and a group is its ids shifted by that."""
-    rows = rows.take(cut.order)
-    vectors, tags, starts = into_slots(plain(rows.vectors), rows.tags, cut.sizes)
+    vectors, tags, starts = into_slots(plain(rows.vectors), plain(rows.tags, np.int64), cut.order, cut.sizes)
     arrays = {"starts": starts, **cut.routing}
     if len(rows.copies):
-        arrays["owners"] = rows.owners(np.flatnonzero(tags[:, ID] >= 0))
+        arrays["owners"] = rows.owners(np.flatnonzero(tags[:, ID] >= 0)[np.argsort(cut.order)])
     if group_shift is None:
         arrays |= {"vectors": vectors, "tags": tags}
     else:
@@ -101,8 +100,12 @@ class StoredCells(StoredShard):
         return owners
 
     def _read(self, array: str, ranges: Ranges) -> list[np.ndarray]:
-        rows = np.concatenate(super()._read(array, self._spans.tolist()))
-        return [rows[start:stop] for start, stop in ranges]
+        first, last = (
+            self.starts.searchsorted(ranges[0][0], "right") - 1,
+            self.starts.searchsorted(ranges[-1][1]),
+        )
+        rows = np.concatenate(super()._read(array, self._spans[first:last].tolist()))
+        return [rows[start - self.starts[first] : stop - self.starts[first]] for start, stop in ranges]
 
 
 def graph_bytes(slots: float) -> int:

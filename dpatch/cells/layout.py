@@ -94,16 +94,21 @@ def cut_cells(
     sizes = np.array([len(cell) for cell in members])
     order = np.concatenate(members)
     order = order[np.lexsort((tags[order, ID], tags[order, LABEL], np.repeat(np.arange(len(sizes)), sizes)))]
-    ordered, starts = vectors.take(order, axis=0), np.cumsum(sizes) - sizes
-    centres = np.stack([cell.mean(axis=0) for cell in np.split(ordered, starts[1:])])
-    offsets = ordered - centres.repeat(sizes, axis=0)
-    squared = np.einsum("nd,nd->n", offsets, offsets)
-    radii, spreads = np.sqrt(np.maximum.reduceat(squared, starts)), np.add.reduceat(squared, starts) / sizes
+    centres, radii, spreads = map(
+        np.array, zip(*(_measures(vectors.take(cell, axis=0)) for cell in members), strict=True)
+    )
     return Cut(
         order,
         sizes,
         {"centres": centres, "radii": radii, "spreads": spreads, "homes": np.array(homes, np.int64)},
     )
+
+
+def _measures(cell: np.ndarray) -> tuple[np.ndarray, float, float]:
+    centre = cell.mean(axis=0)
+    cell -= centre
+    squared = np.einsum("nd,nd->n", cell, cell)
+    return centre, np.sqrt(squared.max()), squared.mean()
 
 
 def cells_within(queries: Queries, bounds: np.ndarray, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Search within one shard, which fetches its cells only when a query first needs them."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,9 @@ from dpatch.kernels.sorting import MANY, sorting_scan
 # Cells are fetched in pages of this many slots.
 PAGE = 64
 
+# At a time, so that the memory for them is used again.
+_FETCHED_VALUES = 2**21
+
 # Scanned vectors that take as long as one vector reached by a walk: in floats, and in bytes.
 _WALK_COST, _CODED_WALK_COST = 24, 48
 
@@ -35,6 +38,18 @@ class Search(NamedTuple):
     width: int = 0  # of the walk; 0 for none
     worst_rounding: bool = True  # whether a scan in bytes allows for it
     by_group: bool = False  # give the hits' groups in place of their labels
+
+
+def _portions(ranges: list[tuple[int, int]], most: int) -> Iterator[list[tuple[int, int]]]:
+    """The ranges in lists of under twice `most` slots."""
+    some, size = [], 0
+    for start, stop in ranges:
+        for first in range(start, stop, most):
+            some.append((first, min(first + most, stop)))
+            if (size := size + some[-1][1] - first) >= most:
+                yield some
+                some, size = [], 0
+    yield from [some] * bool(some)
 
 
 class Shard:
@@ -76,6 +91,7 @@ class Shard:
             self._owners = Owners(owners)
             self.nbytes += self._owners.nbytes
         self._pages = np.zeros(-(-slots // PAGE), np.bool_)
+        self._portion = -(-_FETCHED_VALUES // dimensions // PAGE) * PAGE
         self._fetch, self._retag, self._lock = fetch, retag, threading.Lock()
 
     def search(
@@ -138,8 +154,9 @@ class Shard:
             ranges = [
                 (a, b) for a, b in np.minimum(edges * PAGE, len(self.cells.tags)).reshape(-1, 2).tolist()
             ]
-            for (start, stop), stored in zip(ranges, self._fetch(ranges), strict=True):
-                self._place(start, stop, stored)
+            for some in _portions(ranges, self._portion):
+                for (start, stop), stored in zip(some, self._fetch(some), strict=True):
+                    self._place(start, stop, stored)
             present = np.append(0, np.cumsum(self._pages | missing))
             whole = present[last] - present[first] == last - first
             if isinstance(self.cells, Codes):

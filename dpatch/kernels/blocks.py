@@ -66,15 +66,19 @@ def pack(vectors: np.ndarray, tags: np.ndarray | None = None, sizes: np.ndarray 
     if sizes is None:
         sizes = flat_sizes(count)
     tags = numbered(count) if tags is None else plain(tags, np.int64)
-    slot_vectors, slot_tags, starts = into_slots(plain(vectors), tags, plain(sizes, np.int64))
+    slot_vectors, slot_tags, starts = into_slots(
+        plain(vectors), tags, np.arange(count), plain(sizes, np.int64)
+    )
     blocks = aligned((len(slot_tags) // LANES, dimensions + 1, LANES))
     fill(blocks, slot_vectors, slot_tags)
     return Cells(blocks, slot_tags, starts)
 
 
 @compiled
-def into_slots(vectors: np.ndarray, tags: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The vectors and tags of consecutive cells, each filled up with vacant slots; and the cells' starts."""
+def into_slots(
+    vectors: np.ndarray, tags: np.ndarray, order: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The rows in this order as consecutive cells, each filled up with vacant slots; and the cells' starts."""
     starts = np.zeros(len(sizes) + 1, np.int64)
     for cell in range(len(sizes)):
         starts[cell + 1] = starts[cell] + (sizes[cell] + LANES - 1) // LANES * LANES
@@ -83,9 +87,9 @@ def into_slots(vectors: np.ndarray, tags: np.ndarray, sizes: np.ndarray) -> tupl
     for cell in range(len(sizes)):
         for slot in range(starts[cell], starts[cell] + sizes[cell]):
             for d in range(vectors.shape[1]):
-                slot_vectors[slot, d] = vectors[row, d]
+                slot_vectors[slot, d] = vectors[order[row], d]
             for column in range(3):
-                slot_tags[slot, column] = tags[row, column]
+                slot_tags[slot, column] = tags[order[row], column]
             row += 1
     return slot_vectors, slot_tags, starts
 
