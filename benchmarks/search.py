@@ -161,7 +161,11 @@ def tangent_rows(data, folder):
     vectors, groups, queries = real_patches(data, queries=24_000, tangents=True)
     tags, store = numbered(len(vectors)), Store.at(folder)
     tags[:, GROUP] = groups
-    tuning, queries = Queries.of(queries[::6][:1200]), Queries.of(np.delete(queries, np.s_[::6], axis=0))
+    tuning, queries = Queries.of(queries[::20]), Queries.of(np.delete(queries, np.s_[::20], axis=0))
+
+    # The one direction that lies among the tangents of all queries.
+    flat = tuning.rows[:, 1:].reshape(-1, 40).astype(np.float64)
+    brightness = tuple(np.linalg.eigh(flat.T @ flat)[1][:, -1].tolist())
 
     class Part(ArrayVectors):
         def thinned(self, share, seed):
@@ -177,11 +181,11 @@ def tangent_rows(data, folder):
             job,
             "tangent",
             [Part(vectors, tags, Frame([0.0] * 40))],
-            Space(40, 7),
+            Space(40, 7, ignored=brightness),
             Settings(index=kind, distance="tangent"),
         )
         found, seconds = timed(partial(Index(store, [tier]).search, queries, Request(1)), repeat=2)
-        recall = (found.distances[::10] <= truth.distances * (1 + 1e-4)).mean()
+        recall = ((found.ids[::10] == truth.slots) | (found.distances[::10] <= truth.distances)).mean()
         rows.append((f"`{kind}`", f"{len(found.ids) / seconds:,.0f}", f"{recall:.3f}"))
         print(kind, tier.tuning, flush=True)
     return markdown(("Tangent distance", "Queries/s", "Recall"), rows)

@@ -13,7 +13,7 @@ from dpatch.ann.index import Index
 from dpatch.ann.shards import with_graph, write_shard
 from dpatch.ann.tiers import ShardRecord, Tier, Tuning
 from dpatch.ann.tuning import graph_pays, tune
-from dpatch.ann.vectors import Vectors
+from dpatch.ann.vectors import Vectors, Without, without
 from dpatch.cells.copies import PLACE, Distinct, first_equal
 from dpatch.cells.layout import Layout, cut_cells, flat_cells, group_regions, is_coded
 from dpatch.clustering import lbg
@@ -45,6 +45,8 @@ class Space(NamedTuple):
     # For a model's patches: the shift that turns an id into its image. They travel as 16-bit floats and are
     # stored in bytes, and of an image's equal patches one is enough.
     group_shift: int | None = None
+    # A direction that no distance depends on. It is taken out of the vectors, so that no cells are spent on it.
+    ignored: tuple[float, ...] = ()
 
     def layout(self, count: int, settings: Settings) -> Layout:
         return Layout.of(count, settings.shard_size, is_coded(self.dimensions, 0) and not self.tangents)
@@ -95,7 +97,7 @@ def build_tier(
     """
     count = sum(part.count for part in parts)
     layout = space.layout(count, settings)
-    key = digest(key, layout, settings.seed)
+    key = digest(key, layout, settings.seed, space.ignored)
     if not is_routed(count, settings):
         return _flat_tier(job, key, parts, space, layout)
     tier = _routed_tier(job, key, parts, space, layout, settings.seed)
@@ -126,12 +128,19 @@ def tuned(
     return tier.but(tuning=job.journal.once("calibrate-index", key, work, into=Tuning | None))
 
 
-def _tier(shards: Sequence[ShardRecord], spreads: Sequence[_Spread], router: Ref | None = None) -> Tier:
+def _tier(
+    space: Space, shards: Sequence[ShardRecord], spreads: Sequence[_Spread], router: Ref | None = None
+) -> Tier:
     counts, means = [spread.count for spread in spreads], np.array([spread.mean for spread in spreads])
     between = ((means - np.average(means, axis=0, weights=counts)) ** 2).mean(axis=1)
     variance = float(np.average(between + [spread.variance for spread in spreads], weights=counts))
     return Tier(
-        count=sum(counts), dimensions=means.shape[1], variance=variance, shards=list(shards), router=router
+        count=sum(counts),
+        dimensions=means.shape[1],
+        variance=variance,
+        shards=list(shards),
+        router=router,
+        ignored=list(space.ignored),
     )
 
 
@@ -140,8 +149,9 @@ def _load(parts: Sequence[Vectors], space: Space, rows: slice = slice(None)) -> 
     vectors, tags = loaded[0] if len(parts) == 1 else map(np.concatenate, zip(*loaded, strict=True))
     vectors, tags = vectors[rows], tags[rows]
     del loaded
+    spread, vectors = _Spread.of(vectors), without(space.ignored, vectors)
     distinct = Distinct.of(vectors, tags, first_equal(vectors, tags[:, LABEL]))
-    return distinct if space.group_shift is None else distinct.once_in_each_group(), _Spread.of(vectors)
+    return distinct if space.group_shift is None else distinct.once_in_each_group(), spread
 
 
 def _flat_tier(job: Job, key: str, parts: Sequence[Vectors], space: Space, layout: Layout) -> Tier:
@@ -153,7 +163,7 @@ def _flat_tier(job: Job, key: str, parts: Sequence[Vectors], space: Space, layou
         rows = slice(start - starts[first], stop - starts[first])
         tasks.append(partial(_flat, job.store, parts[first:last], rows, space))
     built = job.journal.map("store-shards", key, tasks, into=tuple[ShardRecord, _Spread])
-    return _tier([shard for shard, _ in built], [spread for _, spread in built])
+    return _tier(space, [shard for shard, _ in built], [spread for _, spread in built])
 
 
 def _flat(store: Store, parts: Sequence[Vectors], rows: slice, space: Space) -> tuple[ShardRecord, _Spread]:
@@ -165,7 +175,16 @@ def _routed_tier(
     job: Job, key: str, parts: Sequence[Vectors], space: Space, layout: Layout, seed: int
 ) -> Tier:
     journal, store, shape = job.journal, job.store, (layout.regions, space.dimensions)
-    codebook = learn_codebook(journal, "learn-router", key, parts, shape, seed, even=True, effort=lbg.QUICK)
+    codebook = learn_codebook(
+        journal,
+        "learn-router",
+        key,
+        [Without(space.ignored, part) for part in parts],
+        shape,
+        seed,
+        even=True,
+        effort=lbg.QUICK,
+    )
     regions = journal.once("group-regions", key, partial(_order_regions, store, codebook, layout.shards))
     senders = bundles(parts, [part.count for part in parts], space.run_rows)
     routing = [partial(_route, store, some, regions, space) for some in senders]
@@ -185,7 +204,7 @@ def _routed_tier(
             tasks.append(partial(_build, store, share, regions, space, layout.cell_size, (seed, len(tasks))))
     shards = journal.map("build-shards", key, tasks, into=ShardRecord)
     (router,) = journal.map("join-router", key, [partial(_join_router, store, regions, shards)])
-    return _tier(shards, spreads, router)
+    return _tier(space, shards, spreads, router)
 
 
 def _order_regions(store: Store, codebook: Ref, shards: int) -> Ref:

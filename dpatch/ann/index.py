@@ -8,6 +8,7 @@ import numpy as np
 
 from dpatch.ann.shards import StoredCells, StoredShard
 from dpatch.ann.tiers import ShardRecord, Tier
+from dpatch.ann.vectors import without
 from dpatch.cells.graph import DEGREE
 from dpatch.cells.layout import is_coded
 from dpatch.cells.router import Router
@@ -29,6 +30,13 @@ def resident_bytes(count: float, dimensions: int, graph: bool) -> int:
     row = 4 * (dimensions + -dimensions % OCTET)
     in_floats, in_bytes = 4 * dimensions + 4 + graph * row, row + dimensions + 11 + 12 * (dimensions > 64)
     return int(1.07 * count * (max(in_floats, in_bytes * is_coded(dimensions, 0)) + 24 + graph * 4 * DEGREE))
+
+
+def _seen_by(tier: Tier, queries: Queries) -> Queries:
+    """A query with tangents ignores the tier's direction already."""
+    if not tier.ignored or queries.rows.shape[1] > 1:
+        return queries
+    return Queries.of(without(tier.ignored, queries.rows[:, 0]), queries.skip)
 
 
 def _nothing() -> np.ndarray:
@@ -137,7 +145,7 @@ class Index:
                 yield from ((first + n, np.arange(len(queries.rows)), None) for n in range(count))
             else:
                 effort = request.effort * tier.tuning.effort(request.breadth)
-                routed = self.router(tier).route(queries, effort, homes_first)
+                routed = self.router(tier).route(_seen_by(tier, queries), effort, homes_first)
                 yield from ((first + n % count, *routed.to(n)) for n in range(len(routed.offsets) - 1))
             first += count
 
@@ -151,8 +159,8 @@ class Index:
         bounds: np.ndarray | None = None,
     ) -> tuple[Neighbours, int]:
         """The hits in one of the `shards`, and the work that they took."""
-        queries = queries._replace(skip=self.as_merged(queries.skip))
         (tier, record), worst_rounding = self.shards[number], how.worst_rounding or probes is None
+        queries = _seen_by(tier, queries)._replace(skip=self.as_merged(queries.skip))
         coded = tier.router is not None and is_coded(
             tier.dimensions, queries.rows.shape[1] - 1, worst_rounding
         )

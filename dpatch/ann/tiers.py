@@ -41,6 +41,9 @@ class Tier(Record, frozen=True):
     shards: list[ShardRecord]
     router: Ref | None = None
     tuning: Tuning | None = None
+    ignored: list[
+        float
+    ] = []  # a unit direction that was taken out of the vectors, after their variance was measured
 
     @property
     def distinct(self) -> int:

@@ -1,6 +1,7 @@
 """Parts of a large set of vectors, which tasks load where they run."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,7 +10,7 @@ import numpy as np
 from dpatch.ann.metrics import Metric
 from dpatch.data.rows import finite_vectors
 from dpatch.errors import InputError
-from dpatch.kernels.blocks import GROUP, LARGEST_VALUE
+from dpatch.kernels.blocks import GROUP, LARGEST_VALUE, Linear
 from dpatch.kernels.scores import Queries
 from dpatch.store.records import Record
 
@@ -117,3 +118,28 @@ class ArrayVectors:
 
     def queries(self) -> Queries:
         return Queries.of(self.frame.queries(self.values), self.tags[:, GROUP])
+
+
+def without(direction: Sequence[float], vectors: np.ndarray) -> np.ndarray:
+    """The vectors less their part along a unit direction, if there is one."""
+    return Linear(np.eye(len(direction)) - np.outer(direction, direction))(vectors) if direction else vectors
+
+
+@dataclass(frozen=True)
+class Without:
+    direction: Sequence[float]
+    part: Vectors
+
+    @property
+    def count(self) -> int:
+        return self.part.count
+
+    def thinned(self, share: float, seed: int) -> "Without":
+        return Without(self.direction, self.part.thinned(share, seed))
+
+    def load(self) -> tuple[np.ndarray, np.ndarray]:
+        vectors, tags = self.part.load()
+        return without(self.direction, vectors), tags
+
+    def queries(self) -> Queries:
+        return self.part.queries()

@@ -149,6 +149,11 @@ class Descriptor:
         )
 
     @property
+    def shared_tangent(self) -> tuple[float, ...]:
+        """A unit direction that lies among the tangents of every query, if there is one."""
+        return ()
+
+    @property
     def tangents(self) -> int:
         """How many `describe` gives with each vector."""
         return 0

@@ -18,7 +18,7 @@ from dpatch.features.points import LATTICES, find_points
 from dpatch.features.projection import Projection, learn_projection, needs_moments
 from dpatch.features.tangents import chosen_tangents
 from dpatch.runtime.cache import CACHE, arrays_of, key_of
-from dpatch.settings import Settings
+from dpatch.settings import TANGENTS, Settings
 from dpatch.store.records import Record
 from dpatch.store.segments import Ref, write_segment
 
@@ -45,6 +45,19 @@ class Pixels(Descriptor):
     @property
     def tangents(self) -> int:
         return len(chosen_tangents(self.settings))
+
+    @property
+    def shared_tangent(self) -> tuple[float, ...]:
+        """Brightness, unless the vectors have too few dimensions to keep every tangent."""
+        matrix = arrays_of(self.store, self.state.projection)["matrix"]
+        tangent, chosen = matrix.sum(axis=0), chosen_tangents(self.settings)
+        if (
+            TANGENTS.index("brightness") not in chosen
+            or len(tangent) <= len(chosen)
+            or tangent @ tangent < 1e-6
+        ):
+            return ()
+        return tuple(np.pad(tangent / np.linalg.norm(tangent), (0, self.dimensions - len(tangent))).tolist())
 
     @property
     def suits_search(self) -> bool:

@@ -27,7 +27,7 @@ def _groups(training: TrainingPatches) -> tuple[np.ndarray, np.ndarray]:
 
 
 def tier_of(training: TrainingPatches) -> Tier:
-    space = _space(training.descriptor)
+    space = _space(training.descriptor)._replace(ignored=training.descriptor.shared_tangent)
     return build.build_tier(
         training.job, training.key, training.parts, space, training.settings, apart=_groups(training)
     )

@@ -30,7 +30,7 @@ class Queries(NamedTuple):
 
     def take(self, which: np.ndarray | slice) -> "Queries":
         if isinstance(which, slice):
-            return Queries(self.rows[which], self.skip[which])
+            return Queries(plain(self.rows[which]), plain(self.skip[which], np.int64))
         return Queries(self.rows.take(which, axis=0), self.skip.take(which))
 
 
