@@ -9,12 +9,13 @@ import numpy as np
 from dpatch.data.regions import shown_images
 from dpatch.errors import DpatchWarning, require_readable
 from dpatch.estimator import PatchEstimator
+from dpatch.model.facts import threshold_facts
 from dpatch.report.detector_text import shortfall
 from dpatch.results import Detections, DetectorEvaluation
 from dpatch.runtime.session import session
 from dpatch.store.files import Location
 from dpatch.verbs.decisive import to_explain
-from dpatch.verbs.detect import detect, threshold_facts
+from dpatch.verbs.detect import detect
 from dpatch.verbs.evaluate_detector import evaluate_detector
 from dpatch.verbs.inspect import inspect
 from dpatch.verbs.maps import score_maps

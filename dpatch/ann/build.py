@@ -12,7 +12,7 @@ from dpatch.ann.codebook import learn_codebook
 from dpatch.ann.index import Index
 from dpatch.ann.shards import with_graph, write_shard
 from dpatch.ann.tiers import ShardRecord, Tier, Tuning
-from dpatch.ann.tuning import graph_pays, tune
+from dpatch.ann.tuning import tune
 from dpatch.ann.vectors import Vectors, Without, without
 from dpatch.cells.copies import PLACE, Distinct, first_equal
 from dpatch.cells.layout import Layout, cut_cells, flat_cells, group_regions, is_coded
@@ -101,15 +101,10 @@ def build_tier(
     if not is_routed(count, settings):
         return _flat_tier(job, key, parts, space, layout)
     tier = _routed_tier(job, key, parts, space, layout, settings.seed)
-    if settings.index != "nndescent":
-        tier = tuned(job, Index(job.store, [tier], _NONE, *apart), asking or parts, settings, ks)
-        if settings.index == "scan" or not graph_pays(tier, space.tangents):
-            return tier
-    tasks = [partial(with_graph, job.store, shard) for shard in tier.shards]
-    linked = tier.but(shards=job.journal.map("link-neighbours", key, tasks, into=ShardRecord))
-    linked = tuned(job, Index(job.store, [linked], _NONE, *apart), asking or parts, settings, ks)
-    gains = linked.tuning and (not tier.tuning or linked.tuning.work < tier.tuning.work)
-    return linked if gains else tier
+    if settings.index == "nndescent":
+        tasks = [partial(with_graph, job.store, shard) for shard in tier.shards]
+        tier = tier.but(shards=job.journal.map("link-neighbours", key, tasks, into=ShardRecord))
+    return tuned(job, Index(job.store, [tier], _NONE, *apart), asking or parts, settings, ks)
 
 
 def needs_retuning(gone_before: int, gone: int, total: int) -> bool:

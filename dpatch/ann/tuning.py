@@ -29,15 +29,6 @@ _LADDERS = ((0.5, 1, 2), (4, 8), (16,), (32,), (64,), (128,), (256, 512), (1024,
 _QUARTERINGS = 2
 
 
-# A walk saves about this share of a scan's work. Linking a vector costs as much as scanning so many in floats.
-_WALK_SAVES, _LINKING_WORK = 0.15, 10_000
-
-
-def graph_pays(tier: Tier, tangents: int) -> bool:
-    """Whether a graph would repay its build to a tuned scan, over as many queries as there are vectors."""
-    return bool(tier.tuning and _WALK_SAVES * tier.tuning.work * (1 + tangents) > _LINKING_WORK)
-
-
 class Trial(NamedTuple):
     k: int
     width: int

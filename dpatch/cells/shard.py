@@ -14,7 +14,7 @@ from dpatch.kernels.byte_scan import byte_scan
 from dpatch.kernels.codes import Codes
 from dpatch.kernels.jit import plain
 from dpatch.kernels.scan import scan
-from dpatch.kernels.scores import Probes, Queries
+from dpatch.kernels.scores import Probes, Queries, Source
 from dpatch.kernels.shortlist import Neighbours, Shortlist
 from dpatch.kernels.simd import LANES, OCTET
 from dpatch.kernels.sorting import MANY, sorting_scan
@@ -26,7 +26,7 @@ PAGE = 64
 _FETCHED_VALUES = 2**21
 
 # Scanned vectors that take as long as one vector reached by a walk: in floats, and in bytes.
-_WALK_COST, _CODED_WALK_COST = 24, 48
+_WALK_COST, _CODED_WALK_COST = 24, 100
 
 # For each range of slots: its `vectors`, its `tags` and, if there is a graph, its `graph`.
 Fetch = Callable[[list[tuple[int, int]]], Iterable[Mapping[str, np.ndarray]]]
@@ -66,7 +66,7 @@ class Shard:
     ) -> None:
         """`starts` gives each cell's first slot. `retag` may change tags as they come; an id of −1 hides a vector.
 
-        A `coded` shard scans in bytes, and so takes no queries with tangents. `owners` are those of shared vectors.
+        A `coded` shard scans in bytes. `owners` are those of shared vectors.
         """
         slots, cells, starts = int(starts[-1]), len(starts) - 1, plain(starts, np.int64)
         walkable = slots if has_graph else 0
@@ -80,11 +80,15 @@ class Shard:
             rows = aligned((walkable, dimensions + -dimensions % OCTET))
         self.graph = Graph(
             np.empty((walkable, DEGREE), np.int32),
-            rows,
+            Source.of(rows),
             np.repeat(np.arange(cells, dtype=np.int32), np.diff(starts) // LANES),
             np.zeros(cells, np.bool_),
         )
-        self.nbytes = sum({id(part): part.nbytes for part in (*self.cells, *self.graph)}.values())
+        self.nbytes = sum(
+            {
+                id(part): part.nbytes for part in (*self.cells, rows, self.graph.neighbours, *self.graph[2:])
+            }.values()
+        )
         self._owners = None
         if owners is not None:
             retag(owners)
@@ -172,8 +176,7 @@ class Shard:
             self._owners.retag(tags, start)
         if isinstance(self.cells, Cells):
             fill(self.cells.blocks[start // LANES : stop // LANES], vectors, tags)
-        if len(self.graph.vectors):
-            self.graph.vectors[start:stop, : vectors.shape[1]] = vectors
-            self.graph.vectors[start:stop, vectors.shape[1] :] = 0
+        if len(rows := self.graph.vectors.rows):
+            rows[start:stop, : vectors.shape[1]], rows[start:stop, vectors.shape[1] :] = vectors, 0
         if len(self.graph.neighbours):
             self.graph.neighbours[start:stop] = stored["graph"]

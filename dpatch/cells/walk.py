@@ -6,14 +6,14 @@ import numpy as np
 
 from dpatch.kernels.blocks import GROUP, ID, padded
 from dpatch.kernels.jit import inner
-from dpatch.kernels.scores import Probes, Queries, difference_room, distance_to
+from dpatch.kernels.scores import Probes, Queries, Source, difference_room, distance_to
 from dpatch.kernels.shortlist import Shortlist, offer
 from dpatch.kernels.simd import LANES, prefetch
 
 
 class Graph(NamedTuple):
     neighbours: np.ndarray  # (slots, degree) int32
-    vectors: np.ndarray  # (slots, D): row by row, since a walk reads them one at a time
+    vectors: Source  # row by row, since a walk reads them one at a time
     cell_of_block: np.ndarray  # (slots / 16,) int32
     loaded: np.ndarray  # (cells,) bool
 
@@ -48,7 +48,7 @@ def walk(
         np.zeros(len(tags), np.int32),
         np.zeros(len(graph.loaded), np.int32),
         np.empty(graph.neighbours.shape[1], np.int64),
-        difference_room(graph.vectors.shape[1]),
+        difference_room(graph.vectors.rows.shape[1]),
         np.zeros(len(graph.loaded), np.bool_),
         np.zeros(len(which), np.bool_),
         Shortlist.empty(1, found.slots.shape[1], found.labels.size > 0),
@@ -109,7 +109,7 @@ def _walk_one(
     walker: _Walker,
 ) -> int:
     beam, measured, j = walker.beam, 0, 0
-    width, dimensions = beam.slots.shape[1], graph.vectors.shape[1]
+    width, dimensions = beam.slots.shape[1], graph.vectors.rows.shape[1]
     while j < width and beam.slots[0, j] >= 0:
         here = beam.slots[0, j]
         if walker.marks[here] == mark + 1:
@@ -128,7 +128,7 @@ def _walk_one(
             walker.marks[slot], walker.fresh[count] = mark, slot
             count += 1
             for d in range(0, dimensions + LANES - 1, LANES):
-                prefetch(graph.vectors, slot, d)
+                prefetch(graph.vectors.rows, slot, d)
         if blocked:
             return -1
         measured += count

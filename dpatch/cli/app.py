@@ -79,7 +79,7 @@ def main() -> None:
     # Python would look through all of Numba's and Dask's objects for garbage, only to end.
     atexit.register(gc.freeze)
     # It would also do so many times while it imports them.
-    gc.set_threshold(10_000)
+    gc.set_threshold(100_000)
     warnings.showwarning = _show_warning
     warnings.simplefilter("always", DpatchWarning)
     # With no folder for its cache, matplotlib takes a temporary one, and says so at length.

@@ -32,8 +32,8 @@ def say_unreadable(failures: Sequence[Sequence[str]], outcome: str) -> None:
 
 
 def say_threshold(model: "Model") -> None:
+    from dpatch.model.facts import threshold_facts
     from dpatch.report.detector_text import threshold_lines
-    from dpatch.verbs.detect import threshold_facts
 
     print("\n".join(threshold_lines(threshold_facts(model))))
 

@@ -206,13 +206,13 @@ def info(
     """Show what a model, an index or an image store holds."""
     import tomli_w
 
-    from dpatch.model.model import Model
     from dpatch.report.text import shown
     from dpatch.store.files import Store
+    from dpatch.store.manifest import read_manifest
     from dpatch.verbs.info import describe
 
     if settings:
-        return print(tomli_w.dumps(Model.open(model).manifest.settings), end="")
+        return print(tomli_w.dumps(read_manifest(Store.at(model), "model")["settings"]), end="")
     facts = describe(Store.at(model))
     print(json.dumps(facts) if as_json else "\n".join(map(shown, _lines(facts))))
 

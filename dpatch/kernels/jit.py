@@ -1,6 +1,7 @@
 """How every kernel is compiled: cached on disk, and free of the GIL."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -9,26 +10,37 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from dpatch.kernels.disk_cache import cache_of
 
-
-def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    # Sums may be reordered and fused, but infinities keep their meaning.
-    jit = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}, **options)
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        kernel: Any = jit(function)
-        kernel._cache = cache_of(function)  # As `cache=True` sets it.
-        return kernel
-
-    return decorate
+# Sums may be reordered and fused, but infinities keep their meaning.
+_jit: Any = partial(
+    numba.njit,
+    nogil=True,
+    error_model="numpy",
+    fastmath={"reassoc", "contract", "nsz"},
+    no_cfunc_wrapper=True,
+)
 
 
-compiled = _compiler()
+def _cached(function: Callable[..., Any], **options: Any) -> Any:
+    kernel = _jit(**options)(function)
+    kernel._cache = cache_of(function)  # As `cache=True` sets it.
+    return kernel
 
-# For loops that allocate nothing. Without reference counts, passing an array costs no atomic operation.
-inner = _compiler(_nrt=False)
 
-# For the steps of such a loop, where a call would copy every field of every array that it is given.
-inlined = _compiler(_nrt=False, forceinline=True)
+def compiled(function: Callable[..., Any]) -> Any:
+    return _cached(function)
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """For loops that allocate nothing. Without reference counts, passing an array costs no atomic operation."""
+    return _cached(function, _nrt=False)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """For the steps of such a loop, where a call would copy every field of every array that it is given.
+
+    Python cannot call one, which spares the compiler most of its work.
+    """
+    return _jit(_nrt=False, forceinline=True, no_cpython_wrapper=True)(function)
 
 
 def plain(values: ArrayLike, dtype: DTypeLike = np.float32) -> np.ndarray:

@@ -53,7 +53,7 @@ def _scan_cells(
             used = min(TILE_ROWS, lasts[cell] - at)
             score_tile(cells, cell, members, at, used, scorer)
             for i in range(used):
-                q, row = members[at + i], np.uint64(i * scorer.own.shape[1])
+                q, row = members[at + i], i * scorer.own.shape[1]
                 top = span_max(scorer.scores, row, 0, stop - start)
                 gauge = Gauge(scorer.own[q, 0], np.float32(0), np.float32(0), np.float32(0))
                 waiting = sift(sieve, waiting, start, stop - start, q, row, top, gauge)

@@ -119,23 +119,36 @@ def score_tile(cells: Cells, cell: int, members: np.ndarray, at: int, used: int,
                 scores[row, j] += np.float32(0.5) * along * along
 
 
+class Source(NamedTuple):
+    """Where vectors are measured from. One of the two is empty, so that a kernel is compiled once for both."""
+
+    rows: np.ndarray  # padded
+    blocks: np.ndarray
+
+    @staticmethod
+    def of(vectors: np.ndarray) -> "Source":
+        if vectors.ndim == 2:
+            return Source(vectors, np.empty((0, 0, LANES), np.float32))
+        return Source(np.empty((0, 0), np.float32), vectors)
+
+
 def difference_room(dimensions: int) -> np.ndarray:
     """For the Δ of `distance_to`."""
     return padded(np.zeros((1, dimensions), np.float32))
 
 
 @inlined
-def distance_to(source: np.ndarray, slot: int, rows: np.ndarray, q: int, delta: np.ndarray) -> np.float32:
-    """‖Δ‖² − Σ(t·Δ)² for query q of the padded `rows`. `source` holds the vectors in blocks, or as padded rows."""
+def distance_to(source: Source, slot: int, rows: np.ndarray, q: int, delta: np.ndarray) -> np.float32:
+    """‖Δ‖² − Σ(t·Δ)² for query q of the padded `rows`."""
     first = q * rows.shape[1]
-    if source.ndim == 3:
+    if len(source.blocks):
         block, lane = np.uint64(slot) // np.uint64(LANES), np.uint64(slot) % np.uint64(LANES)
-        for d in range(source.shape[1] - 1):
-            delta[0, d] = source[block, d, lane] - rows[q, 0, d]
+        for d in range(source.blocks.shape[1] - 1):
+            delta[0, d] = source.blocks[block, d, lane] - rows[q, 0, d]
     elif rows.shape[1] == 1:
-        return squared_gap(source, slot, rows, q)
+        return squared_gap(source.rows, slot, rows, q)
     else:
-        subtract(source, slot, rows, first, 1, delta, 0)
+        subtract(source.rows, slot, rows, first, 1, delta, 0)
     total = product(delta, 0, delta, 0)
     for t in range(1, rows.shape[1]):
         total -= product(delta, 0, rows, first + t) ** 2

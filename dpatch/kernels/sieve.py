@@ -12,7 +12,7 @@ import numpy as np
 
 from dpatch.kernels.blocks import VACANT, aligned, padded
 from dpatch.kernels.jit import inlined, inner
-from dpatch.kernels.scores import Queries, difference_room, distance_to
+from dpatch.kernels.scores import Queries, Source, difference_room, distance_to
 from dpatch.kernels.shortlist import Shortlist, offer
 from dpatch.kernels.simd import LANES, STRETCH, prefetch
 
@@ -40,7 +40,7 @@ class Gauge(NamedTuple):
 
 
 class Sieve(NamedTuple):
-    source: np.ndarray  # the vectors: in blocks, or row by row
+    source: Source
     tags: np.ndarray
     queries: Queries
     found: Shortlist
@@ -81,7 +81,7 @@ class Sieve(NamedTuple):
         is_patient = is_sure and source.ndim == 2
         places = (min(count * (6 * k + 4), _LONGEST_QUEUE) if is_patient else _QUEUE) + scores.shape[1]
         return Sieve(
-            source,
+            Source.of(source),
             tags,
             queries._replace(rows=padded(queries.rows)),
             Shortlist.empty(count, k, per_class),
@@ -148,10 +148,10 @@ def settle(sieve: Sieve, waiting: int) -> int:
     if sieve.is_sure:
         waiting = _thin_out(sieve, waiting)
     for i in range(waiting):
-        if sieve.source.ndim == 2 and i + _AHEAD < waiting:
+        if len(sieve.source.rows) and i + _AHEAD < waiting:
             q, slot = queue[0, i + _AHEAD], queue[1, i + _AHEAD]
             for d in range(0, min(rows.shape[2] + LANES - 1, _FETCHED), LANES):
-                prefetch(sieve.source, slot, d)
+                prefetch(sieve.source.rows, slot, d)
                 prefetch(rows, q * rows.shape[1], d)
             prefetch(found.distances, q, 0)
             prefetch(found.slots, q, 0)

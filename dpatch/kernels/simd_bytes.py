@@ -40,7 +40,7 @@ REACH = 115
 # several strands, of every fourth word, and each byte gets more levels.
 ONE_STRAND, STRANDS = 16, 4
 
-MOST_DIMENSIONS = 1024
+MOST_DIMENSIONS = 2048
 MOST_TANGENTS = 7
 
 # Queries that are scored at a time. Products need a register beside the sums, so fewer fit than of floats.
@@ -157,7 +157,7 @@ def _value(builder: Any, values: Any, place: Any) -> Any:
 
 
 def _tile(height: int) -> Any:
-    """A kernel that scores rows at..at + height of `words` (rows, 256) against a run of blocks.
+    """A kernel that scores rows at..at + height of `words` (rows, 512) against a run of blocks.
 
     out[r, 16 b + lane] = bias + gains[r] · product.
     """

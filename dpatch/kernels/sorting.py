@@ -4,7 +4,7 @@ import numpy as np
 
 from dpatch.kernels.blocks import GROUP, ID, padded
 from dpatch.kernels.jit import compiled
-from dpatch.kernels.scores import Probes, Queries, difference_room, distance_to
+from dpatch.kernels.scores import Probes, Queries, Source, difference_room, distance_to
 from dpatch.kernels.shortlist import Shortlist
 
 # From this many neighbours on.
@@ -13,7 +13,7 @@ MANY = 400
 
 @compiled
 def _distances(
-    source: np.ndarray,
+    source: Source,
     tags: np.ndarray,
     starts: np.ndarray,
     cells: np.ndarray,
@@ -42,7 +42,7 @@ def sorting_scan(
     every = np.arange(len(starts) - 1, dtype=np.uint32)
     for q in range(len(queries.rows)):
         cells = every if probes is None else probes.cells[probes.offsets[q] : probes.offsets[q + 1]]
-        distances, slots = _distances(source, tags, starts, cells, queries, q, delta)
+        distances, slots = _distances(Source.of(source), tags, starts, cells, queries, q, delta)
         if len(slots) > k:
             near = np.flatnonzero(distances <= np.partition(distances, k - 1)[k - 1])
             distances, slots = distances[near], slots[near]

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from dpatch.errors import StoreError
+from dpatch.model.facts import with_facts
 from dpatch.model.model import Model
 from dpatch.runtime.job import Job
 from dpatch.runtime.scratch import Temporary
@@ -16,7 +17,7 @@ def copy_model(job: Job, model: Model, target: Store, verb: str = "save", overwr
     """The current generation alone."""
     if target.url.startswith(model.store.url + "/") or target == model.store:
         raise StoreError(f"{target} lies in the model itself; choose another path")
-    manifest = as_plain(model.manifest.but(retired=[]))
+    manifest = with_facts(Model(model.store, model.manifest.but(retired=[])))
     with job.writing(target, "model", verb, model.manifest.key, overwrite) as (_, writer):
         job.runner.reach([model.store.url])
         writer.commit(writer.copy(model.store, manifest))

@@ -11,6 +11,7 @@ from dpatch.data.manifest import Manifest
 from dpatch.describe.training import TrainingPatches
 from dpatch.errors import InputError
 from dpatch.heads.base import Head
+from dpatch.model.facts import with_facts
 from dpatch.model.model import MemberRecord, Model, ModelManifest
 from dpatch.runtime.job import Job
 from dpatch.runtime.writer import Writer
@@ -65,8 +66,8 @@ def with_retired(writer: Writer, manifest: M, keep_old: bool = True) -> M:
 
 
 def commit_generation(writer: Writer, manifest: ModelManifest, *, keep_old: bool = True) -> Model:
-    writer.commit(as_plain(manifest := with_retired(writer, manifest, keep_old)))
-    return Model(writer.store, manifest)
+    writer.commit(with_facts(model := Model(writer.store, with_retired(writer, manifest, keep_old))))
+    return model
 
 
 def without(job: Job, model: Model, ids: np.ndarray) -> ModelManifest:

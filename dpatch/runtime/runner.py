@@ -3,10 +3,12 @@
 import concurrent.futures
 import contextlib
 import functools
+import importlib.util
 import itertools
 import math
 import operator
 import os
+import runpy
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -138,13 +140,11 @@ class ThreadRunner(Runner):
     def __init__(self, watchers: Iterable[Watcher] = (), memory: int | None = None) -> None:
         import dask.config
         import dask.system
-        import distributed.system
 
         super().__init__(watchers)
         self.threads = int(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
         self.worker_threads = self.threads
-        limit = distributed.system.memory_limit()  # the machine's, or its container's
-        self.memory = min(memory or limit, limit)
+        self.memory = min(memory or _memory_limit(), _memory_limit())
         self._pool = _pool(self.threads, os.getpid())
 
     def map(
@@ -184,6 +184,14 @@ class ThreadRunner(Runner):
         finally:
             # Nothing may write once the job has given up its lock.
             concurrent.futures.wait([future for future in running if not future.cancel()])
+
+
+@functools.cache
+def _memory_limit() -> int:
+    """The machine's, or its container's. Dask's module for that is run alone, since its package is slow to import."""
+    package = importlib.util.find_spec("distributed")
+    assert package and package.origin
+    return runpy.run_path(os.path.join(os.path.dirname(package.origin), "system.py"))["MEMORY_LIMIT"]
 
 
 @functools.cache

@@ -27,6 +27,9 @@ ROOT = "zarr.json"
 # These exist only while a job is unfinished.
 WORK, JOBS, LOCK, LEASE = "work", "jobs", "lock", "lease"
 
+# In a manifest: what `info` says of it, as JSON text, which keeps its order.
+FACTS = "facts"
+
 # A writer that never heard whether its commit landed looks for its epoch among this many.
 _EPOCHS_KEPT = 16
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -16,12 +16,10 @@ from dpatch.heads.scoring import Scored, score
 from dpatch.model.model import Model
 from dpatch.model.scale import check_sizes, samples_for
 from dpatch.results import Detections
-from dpatch.rules.novelty import Strangeness, groups_for
+from dpatch.rules.novelty import Strangeness
 from dpatch.runtime.job import Job
 from dpatch.verbs.decisive import decisive_row
 from dpatch.verbs.score_tiles import score_wholes
-
-_STRANGEST, _MOST_SUSPECTS = 5, 1000
 
 
 class Stitched(NamedTuple):
@@ -113,37 +111,3 @@ def detect(job: Job, model: Model, source: Source, wholes: bool = True) -> Detec
     return (
         replace(found, boxes=samples.listed_boxes()) if isinstance(samples, Tiles) and not wholes else found
     )
-
-
-def threshold_facts(model: Model) -> dict[str, Any]:
-    """What the threshold promises, and the strangest of the good images."""
-    good, asked, suspects = model.good_scores, model.false_alarms, model.members[0].head.suspects()
-    # The tiles of one image are too alike to vouch for another image's.
-    several = good.groups > 1 and not (
-        model.settings.tile and model.manifest.images and len(set(model.images.paths())) < 2
-    )
-    facts = {
-        "threshold": model.whole_scores.threshold(asked),
-        "false_alarms": asked,
-        "promised": good.rate(asked) if several else None,
-        "groups": good.groups,
-        "groups_needed": groups_for(asked),
-        "suspects": len(suspects),
-    }
-    if not model.manifest.images or good.groups < 2:
-        return facts | {"strangest": []}
-    left_out = np.count_nonzero(good.weights == 0)
-    rows = np.argsort(-good.scores, kind="stable")[: min(max(_STRANGEST, left_out), _MOST_SUSPECTS)]
-    places = list(zip(model.images.paths(), model.images.boxes(), strict=True))
-    strangest = [
-        {
-            **dict(
-                zip(("path", "box"), places[np.searchsorted(model.images.ids, good.ids[row])], strict=True)
-            ),
-            "score": float(good.scores[row]),
-            "sets_threshold": bool(good.weights[row]),
-            "matches": int(good.ids[row]) not in suspects,
-        }
-        for row in rows
-    ]
-    return facts | {"strangest": strangest}

@@ -1,13 +1,13 @@
 """Training a model."""
 
 from dpatch.model import auto
+from dpatch.model.facts import with_facts
 from dpatch.model.model import Model
 from dpatch.model.training import Training
 from dpatch.runtime.job import Job
 from dpatch.runtime.jobs import claim
 from dpatch.store.files import Store
 from dpatch.store.manifest import WORK
-from dpatch.store.records import as_plain
 
 
 def is_done(training: Training, store: Store, overwrite: bool) -> bool:
@@ -26,5 +26,5 @@ def fit(job: Job, training: Training, store: Store, overwrite: bool = False) -> 
             planned = training.plan(settings)
             job.runner.note(planned.describe(job.runner))
             planned.refuse_if_too_large(store, job.runner)
-            writer.commit(as_plain(training.train(job, settings).manifest.but(choice=choice)))
+            writer.commit(with_facts(Model(store, training.train(job, settings).manifest.but(choice=choice))))
     return Model.open(store.url)

@@ -10,6 +10,7 @@ from dpatch.data.sources import Source
 from dpatch.data.survey import Survey, survey
 from dpatch.describe import Supplies, fetch_supplies, new_descriptor
 from dpatch.errors import InputError
+from dpatch.model.facts import with_facts
 from dpatch.model.model import Model
 from dpatch.model.presets import NETWORK_SIDE, SEARCH_SIDE, TOKENS, search_recipe
 from dpatch.model.searchable import kinds_member, search_member, suits_search
@@ -24,7 +25,6 @@ from dpatch.model.training import (
 from dpatch.runtime.job import Job
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
-from dpatch.store.records import as_plain
 
 
 @dataclass(frozen=True)
@@ -78,5 +78,5 @@ def index_images(job: Job, indexing: Indexing, store: Store, overwrite: bool = F
             if settings.tile or settings.network:
                 inner = Model(store, manifest).member(search).descriptor
                 manifest = manifest.but(kinds=kinds_member(job, found.collection, len(classes), inner))
-            writer.commit(as_plain(manifest))
+            writer.commit(with_facts(Model(store, manifest)))
     return Model.open(store.url)

@@ -21,7 +21,6 @@ from dpatch.runtime.job import Job
 from dpatch.runtime.writer import Writer
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
-from dpatch.store.records import as_plain
 from dpatch.store.segments import Ref, write_segment
 
 # The numbers of neighbours for which the recall is tuned.
@@ -79,12 +78,14 @@ def build_index(
             manifest = IndexManifest(
                 key=key, options=options, classes=rows.classes, frame=frame, tiers=[tier]
             )
-            writer.commit(as_plain(manifest.but(next_row=tier.count, **_tables(store, rows))))
+            writer.commit(
+                VectorIndex(store, manifest.but(next_row=tier.count, **_tables(store, rows))).with_facts()
+            )
         return VectorIndex.of(store, writer.manifest)
 
 
 def _committed(writer: Writer, manifest: IndexManifest, keep_old: bool = True) -> VectorIndex:
-    writer.commit(as_plain(with_retired(writer, manifest, keep_old)))
+    writer.commit(VectorIndex(writer.store, with_retired(writer, manifest, keep_old)).with_facts())
     return VectorIndex.of(writer.store, writer.manifest)
 
 

@@ -26,7 +26,9 @@ def extreme(kind, count, dimensions, rng):
 
 
 @pytest.mark.parametrize("kind", ["one pair", "one sum", "one direction", "an outlier", "all equal"])
-@pytest.mark.parametrize(("dimensions", "scale"), [(3, 1), (42, 1e-12), (42, 1e7), (256, 1), (1024, 1)])
+@pytest.mark.parametrize(
+    ("dimensions", "scale"), [(3, 1), (42, 1e-12), (42, 1e7), (256, 1), (65, 1), (2048, 1)]
+)
 def test_the_worst_vectors_for_bytes_are_still_found(kind, dimensions, scale):
     rng = np.random.default_rng(0)
     vectors, queries = ((scale * extreme(kind, n, dimensions, rng)).astype(np.float32) for n in (600, 40))
@@ -65,7 +67,7 @@ def test_a_vector_finds_itself_among_close_rivals_in_finer_cells():
     assert not byte_scan(Codes.of(cells), Queries.of(wide), 1, worst_rounding=False).distances.any()
 
 
-@pytest.mark.parametrize("shape", [(2, 3, 8), (2, 1, 1030)])
+@pytest.mark.parametrize("shape", [(2, 3, 8), (2, 1, 2050)])
 def test_tangents_under_the_worst_rounding_and_too_many_dimensions_are_refused(shape):
     with pytest.raises(ValueError, match="shape"):
         byte_scan(Codes.of(pack(np.ones((5, shape[2])))), Queries.of(np.ones(shape)), 1)
