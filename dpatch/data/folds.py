@@ -67,15 +67,22 @@ def units_of(images: Collection, splits: int) -> np.ndarray:
 
 def inner_folds(labels: np.ndarray, units: np.ndarray, splits: int, seed: int) -> np.ndarray:
     """Each image's fold, or −1. No fold takes all of a class."""
-    folds, rows = np.full(len(labels), -1), np.arange(len(labels))
-    if len(labels) > _ALL_HELD_OUT:
+    folds = np.full(len(labels), -1)
+    if len(labels) <= _ALL_HELD_OUT:
+        folds = deal(labels, np.unique(units, return_inverse=True)[1], splits, seed)
+    else:
         # Some of each class's units are enough to fill one fold.
         order = np.random.default_rng(seed).permutation(units.max() + 1)
-        kinds = labels[np.unique(units, return_index=True)[1]][order]
-        quota = np.maximum(np.bincount(kinds) * splits * _MOST_HELD_OUT / len(labels), splits)
-        rows = np.flatnonzero(np.isin(units, order[ranks_in_class(kinds) < quota[kinds]]))
-    numbered = np.unique(units[rows], return_inverse=True)[1]
-    folds[rows] = deal(labels[rows], numbered, splits, seed, 1 if len(labels) > _ALL_HELD_OUT else None)
+        kinds = labels[np.unique(units, return_index=True)[1]]
+        is_plain = (kinds[units] == labels).all() and np.bincount(units).max() <= _STRETCH
+        kinds, ranks = kinds[order], ranks_in_class(kinds[order])
+        enough = ranks < np.maximum(np.bincount(kinds) * splits * _MOST_HELD_OUT / len(labels), splits)[kinds]
+        if is_plain:
+            # Small units of one class each need no balancing, which takes a second for every 3,000.
+            folds[np.isin(units, order[enough & ((ranks + kinds) % splits == 0)])] = 0
+        else:
+            rows = np.flatnonzero(np.isin(units, order[enough]))
+            folds[rows] = deal(labels[rows], np.unique(units[rows], return_inverse=True)[1], splits, seed, 1)
     sizes = np.bincount(labels)
     for fold in range(folds.max() + 1):
         lost = np.bincount(labels[folds == fold], minlength=len(sizes)) == sizes

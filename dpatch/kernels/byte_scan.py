@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dpatch.kernels.blocks import aligned
 from dpatch.kernels.codes import LOSS, RADIUS, STEP, Codes
 from dpatch.kernels.jit import inlined, inner
 from dpatch.kernels.party import Party, measure_party, round_party
@@ -64,8 +63,9 @@ class _Tangents(NamedTuple):
         count, height, width = rows.shape
         shape = count * (height > 1), 1 + MOST_TANGENTS
         words = np.full((*shape, width), REACH, np.uint8).view(np.int32)
-        tangents = _Tangents(words, np.zeros(shape, np.float32), aligned(shape[1:]))
-        _round_tangents(rows, tangents, Party.of(width))
+        tangents = _Tangents(words, np.zeros(shape, np.float32), np.empty(shape[1], np.float32))
+        if height > 1:
+            _round_tangents(rows, tangents, Party.of(width))
         return tangents
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from dpatch.kernels.sparse import STRIP, add_product
 from dpatch.rules.linear import Histograms
 
 # A squeezed model uses only the main axes.
@@ -45,37 +46,52 @@ def log_softmax(scores: np.ndarray) -> np.ndarray:
     return shifted - np.log(total).astype(scores.dtype)
 
 
+def _times(histograms: Histograms, dense: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """histograms @ dense, added to any `out`."""
+    if issparse(histograms) and dense.dtype == np.float32 and 2 * dense.shape[1] >= STRIP:
+        out = np.zeros((histograms.shape[0], dense.shape[1]), np.float32) if out is None else out
+        return add_product(csr_array(histograms), dense, out)
+    return histograms @ dense if out is None else np.add(out, (dense.T @ histograms.T).T, out=out)
+
+
+def _into_pulls(scores: np.ndarray, labels: np.ndarray, shares: np.ndarray, squeeze: float) -> np.ndarray:
+    """Turn scores (images, models, classes) into the objective's derivative by each. Returns the loss and the doubt."""
+    images, loss, doubt = np.arange(len(labels)), 0.0, 0.0
+    squeezed = scores * (squeeze * shares).astype(scores.dtype)[:, :, None] if squeeze else None
+    if squeezed is not None:
+        loss = float((squeezed * scores).sum(dtype=np.float64)) / 2
+        doubt = squeeze * (scores.shape[2] - 1) * float(shares.sum())
+    scores -= scores.max(axis=2, keepdims=True)
+    own = scores[images, :, labels]
+    # The floor keeps denormal numbers, which are slow, out of the product that follows.
+    odds = np.exp(np.maximum(scores, -40, out=scores), out=scores)
+    totals = odds.sum(axis=2, dtype=np.float64)
+    loss += float((shares * (np.log(totals) - own)).sum())
+    doubt += float((shares * (1 - np.einsum("nmk,nmk->nm", odds, odds) / totals**2)).sum())
+    odds[images, :, labels] -= totals
+    odds *= (-shares / totals).astype(scores.dtype)[:, :, None]
+    if squeezed is not None:
+        odds -= squeezed
+    return np.array([loss, doubt])
+
+
 def expectations(batch: Examples, weights: np.ndarray, squeeze: float = 0.0) -> Expectations:
     bins, models, classes = weights.shape
     flat = weights.reshape(bins, -1).astype(batch.histograms.dtype, copy=False)
-    loss, doubt, residuals = 0.0, 0.0, np.zeros_like(flat)
-    # A dense slice is still in the cache for its second product.
-    step = (1 << 21) // flat.shape[1] if issparse(batch.histograms) else (1 << 20) // bins
-    for start in range(0, len(batch.labels), max(step, 64)):
-        rows = slice(start, start + max(step, 64))
+    sums, residuals = np.zeros(2), np.zeros_like(flat)
+    # A dense slice is still in the cache for its second product, and a few scores for all that is done to them.
+    step = max((1 << 21) // flat.shape[1] if issparse(batch.histograms) else (1 << 20) // bins, 64)
+    few = max((1 << 17) // flat.shape[1], 1)
+    for start in range(0, len(batch.labels), step):
+        rows = slice(start, start + step)
         histograms = batch.histograms[rows] if step < len(batch.labels) else batch.histograms
-        if issparse(histograms) and flat.shape[1] >= 64 and 16 * histograms.size > histograms.shape[0] * bins:
-            histograms = csr_array(histograms).toarray()  # With many classes, BLAS wins despite the zeros.
-        labels, images = batch.labels[rows], np.arange(len(batch.labels[rows]))
         shares = batch.weights[rows, None] * (batch.folds[rows, None] != np.arange(models))
-        scores = (histograms @ flat).reshape(-1, models, classes)
-        pulls = scores * (squeeze * shares).astype(flat.dtype)[:, :, None] if squeeze else None
-        if pulls is not None:
-            loss += float((pulls * scores).sum(dtype=np.float64)) / 2
-            doubt += squeeze * (classes - 1) * float(shares.sum())
-        scores -= scores.max(axis=2, keepdims=True)
-        own = scores[images, :, labels]
-        # The floor keeps denormal numbers, which are slow, out of the product below.
-        odds = np.exp(np.maximum(scores, -40, out=scores), out=scores)
-        totals = odds.sum(axis=2, dtype=np.float64)
-        loss += float((shares * (np.log(totals) - own)).sum())
-        doubt += float((shares * (1 - np.einsum("nmk,nmk->nm", odds, odds) / totals**2)).sum())
-        odds[images, :, labels] -= totals
-        odds *= (shares / totals).astype(flat.dtype)[:, :, None]
-        if pulls is not None:
-            odds += pulls
-        residuals -= (odds.reshape(len(labels), -1).T @ histograms).T
-    return Expectations(loss, residuals.reshape(weights.shape), doubt)
+        scores = _times(histograms, flat).reshape(-1, models, classes)
+        for first in range(0, len(scores), few):
+            some = slice(first, first + few)
+            sums += _into_pulls(scores[some], batch.labels[rows][some], shares[some], squeeze)
+        _times(histograms.T, scores.reshape(len(scores), -1), residuals)
+    return Expectations(float(sums[0]), residuals.reshape(weights.shape), float(sums[1]))
 
 
 class Curvature(NamedTuple):

@@ -7,10 +7,13 @@ weights whose `Expectations` it wants next, and `weights` the best so far.
 from collections.abc import Mapping
 
 import numpy as np
+from scipy.linalg import get_blas_funcs
 
 from dpatch.rules.loglinear import Curvature, Expectations, probe
 
 State = dict[str, np.ndarray]
+
+_COLUMNS = 100
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> float:
@@ -123,19 +126,30 @@ class Lbfgs:
     def _direction(
         self, gradient: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]], curvature: float
     ) -> np.ndarray:
-        direction, shares = gradient.copy(), []
+        direction, shares = gradient.flatten(), []
+        add_to = get_blas_funcs("axpy", (direction,))
         bends = [_dot(moved, turned) for moved, turned in pairs]
         for (moved, turned), bend in zip(pairs[::-1], bends[::-1], strict=True):
             shares.append(_dot(moved, direction) / bend)
-            direction -= shares[-1] * turned
-        direction = self._precondition(direction, curvature)
+            direction = add_to(turned.ravel(), direction, a=-shares[-1])
+        (scale, shrink), length = self._inverse_at(curvature), 0.0
+        columns = direction.reshape(len(scale), -1)
+        # These products need 64 bits, and a few columns of those stay in the cache.
+        for first in range(0, columns.shape[1], _COLUMNS):
+            some = np.s_[:, first : first + _COLUMNS]
+            scaled = columns[some] * scale
+            columns[some] = (scaled - shrink @ (shrink.T @ scaled)) * scale
+            if pairs:
+                latest = pairs[-1][1].reshape(columns.shape)[some] * scale
+                length += _dot(latest, latest) - float(np.square(shrink.T @ latest).sum())
         if pairs:
-            direction *= bends[-1] / _dot(pairs[-1][1], self._precondition(pairs[-1][1], curvature))
+            direction *= bends[-1] / length
         for (moved, turned), bend, share in zip(pairs, bends, shares[::-1], strict=True):
-            direction += (share - _dot(turned, direction) / bend) * moved
-        return direction
+            direction = add_to(moved.ravel(), direction, a=share - _dot(turned, direction) / bend)
+        return direction.reshape(gradient.shape)
 
-    def _precondition(self, gradient: np.ndarray, curvature: float) -> np.ndarray:
+    def _inverse_at(self, curvature: float) -> tuple[np.ndarray, np.ndarray]:
+        """The preconditioner is scale · (I − shrink shrinkᵀ) · scale."""
         level = round(np.log2(max(curvature, 1e-12)))
         if self._inverse is None or self._inverse[0] != level:
             scale = 1 / np.sqrt(2.0**level * self.rest + 1 / self.variance)[:, None]
@@ -143,8 +157,4 @@ class Lbfgs:
             values, vectors = np.linalg.eigh(2.0**level * factor.T @ factor)
             shrink = factor @ (vectors * np.sqrt(2.0**level / (1 + np.maximum(values, 0))))
             self._inverse = (level, scale, shrink)
-        _, scale, shrink = self._inverse
-        scaled = gradient.reshape(len(gradient), -1) * scale
-        return (
-            ((scaled - shrink @ (shrink.T @ scaled)) * scale).astype(gradient.dtype).reshape(gradient.shape)
-        )
+        return self._inverse[1:]

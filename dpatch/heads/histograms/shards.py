@@ -86,7 +86,7 @@ def readings(shards: Sequence[HistogramShard], columns: int = 1) -> list[list[Hi
     """The shards in groups to read at once. Work is cut finer where each value meets many `columns`."""
     entries = [shard.entries for shard in shards]
     # A power of two, so that the groups stay as they are when images are added.
-    size = 2 ** math.ceil(math.log2(max(sum(entries) / 5, 2e7 / columns)))
+    size = 2 ** math.ceil(math.log2(max(sum(entries) / 8, 2e7 / columns)))
     return bundles(shards, entries, min(size, MOST_ENTRIES))
 
 
