@@ -26,13 +26,15 @@ class LinearRule(NamedTuple):
 class ClassSums(NamedTuple):
     sizes: np.ndarray  # (classes,): images
     sums: np.ndarray  # (bins, classes): Σ h
-    squares: np.ndarray  # (bins,): Σ h²
+    squares: np.ndarray  # (bins, classes): Σ h²
 
     @staticmethod
     def of(histograms: Histograms, labels: np.ndarray, classes: int) -> "ClassSums":
         rows = csr_array(histograms).astype(np.float64)
         members = csr_array((np.ones(len(labels)), (np.arange(len(labels)), labels)), (len(labels), classes))
-        return ClassSums(members.sum(axis=0), (rows.T @ members).toarray(), (rows * rows).sum(axis=0))
+        return ClassSums(
+            members.sum(axis=0), (rows.T @ members).toarray(), ((rows * rows).T @ members).toarray()
+        )
 
     def __add__(self, other: "ClassSums") -> "ClassSums":  # type: ignore[override]
         return ClassSums(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))
@@ -55,7 +57,7 @@ def naive_bayes(totals: ClassSums, priors: str) -> LinearRule:
 def gaussian(totals: ClassSums, priors: str) -> LinearRule:
     """One Gaussian per class with a pooled diagonal covariance: λₖ = μₖ/σ², αₖ = log p(k) − μₖ·λₖ/2."""
     means = totals.sums / np.maximum(totals.sizes, 1)
-    variances = (totals.squares - (means * totals.sums).sum(axis=1)) / totals.sizes.sum()
+    variances = (totals.squares - means * totals.sums).sum(axis=1) / totals.sizes.sum()
     floor = _LEAST_VARIANCE * max(variances.mean(), 1e-3 * (means**2).mean(), 1e-30)
     weights = means / np.maximum(variances, floor)[:, None]
     prior = np.maximum(totals.sizes, 1) * class_weights(totals.sizes, priors) / totals.sizes.sum()

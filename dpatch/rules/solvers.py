@@ -9,11 +9,10 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.linalg import get_blas_funcs
 
-from dpatch.rules.loglinear import Curvature, Expectations, probe
+from dpatch.rules.loglinear import Curvature, Expectations
+from dpatch.rules.preconditioners import Preconditioner
 
 State = dict[str, np.ndarray]
-
-_COLUMNS = 100
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> float:
@@ -69,28 +68,8 @@ def gis_change(
 
 
 class Lbfgs:
-    """L-BFGS, preconditioned by a sketch of the histograms' second moments S.
-
-    The curvature is about c·S + I/s², with c from the model's doubt. S is taken as its Nyström
-    approximation F Fᵀ plus a diagonal for the rest, which the Woodbury identity inverts.
-
-    A `squeezed` model fits each image closely, and S holds the images that it leaves out too. Only the main axes
-    of S then count, or the steps would pull those images' scores to zero.
-    """
-
-    def __init__(self, survey: Curvature, variance: float, tolerance: float, squeezed: bool = False) -> None:
-        self.variance, self.tolerance, self.weight = variance, tolerance, max(survey.weight, 1e-30)
-        sketch = survey.sketch.astype(np.float64)
-        values, vectors = np.linalg.eigh(probe(*sketch.shape).T @ sketch)
-        kept = values > 1e-5 * max(values[-1], 1e-30)
-        factor = sketch @ (vectors[:, kept] / np.sqrt(values[kept]))
-        self.rest = np.maximum(survey.diagonal - (factor**2).sum(axis=1), 0)
-        if squeezed and factor.size:
-            values, vectors = np.linalg.eigh(factor.T @ factor)
-            first = len(values) - min(len(values) // 2, int(self.weight) // 6)
-            factor, self.rest = factor @ vectors[:, first:], np.full(len(factor), values[first - 1])
-        self.factor = factor
-        self._inverse: tuple[int, np.ndarray, np.ndarray] | None = None
+    def __init__(self, precondition: Preconditioner, variance: float, tolerance: float) -> None:
+        self.precondition, self.variance, self.tolerance = precondition, variance, tolerance
 
     def step(self, state: Mapping[str, np.ndarray], found: Expectations) -> State:
         trial = state["trial"]
@@ -108,8 +87,7 @@ class Lbfgs:
             turned = state["gradient"] - gradient
             if _dot(moved, turned) > 0:
                 pairs = [*pairs, (moved, turned)][-int(np.clip(2**24 // trial.size, 4, 12)) :]
-        _, models, classes = trial.shape
-        direction = self._direction(gradient, pairs, found.doubt / self.weight / models / (classes - 1))
+        direction = self._direction(gradient, pairs, found.doubt / self.precondition.weight / trial.shape[1])
         # What the quadratic model says is left to gain; it must be small twice running.
         small = _dot(direction, gradient) / 2 <= self.tolerance * abs(objective)
         for i, (moved, turned) in enumerate(pairs):
@@ -124,7 +102,7 @@ class Lbfgs:
         }
 
     def _direction(
-        self, gradient: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]], curvature: float
+        self, gradient: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]], doubt: float
     ) -> np.ndarray:
         direction, shares = gradient.flatten(), []
         add_to = get_blas_funcs("axpy", (direction,))
@@ -132,29 +110,9 @@ class Lbfgs:
         for (moved, turned), bend in zip(pairs[::-1], bends[::-1], strict=True):
             shares.append(_dot(moved, direction) / bend)
             direction = add_to(turned.ravel(), direction, a=-shares[-1])
-        (scale, shrink), length = self._inverse_at(curvature), 0.0
-        columns = direction.reshape(len(scale), -1)
-        # These products need 64 bits, and a few columns of those stay in the cache.
-        for first in range(0, columns.shape[1], _COLUMNS):
-            some = np.s_[:, first : first + _COLUMNS]
-            scaled = columns[some] * scale
-            columns[some] = (scaled - shrink @ (shrink.T @ scaled)) * scale
-            if pairs:
-                latest = pairs[-1][1].reshape(columns.shape)[some] * scale
-                length += _dot(latest, latest) - float(np.square(shrink.T @ latest).sum())
+        direction = self.precondition(direction.reshape(gradient.shape), doubt).ravel()
         if pairs:
-            direction *= bends[-1] / length
+            direction *= bends[-1] / _dot(pairs[-1][1], self.precondition(pairs[-1][1], doubt))
         for (moved, turned), bend, share in zip(pairs, bends, shares[::-1], strict=True):
             direction = add_to(moved.ravel(), direction, a=share - _dot(turned, direction) / bend)
         return direction.reshape(gradient.shape)
-
-    def _inverse_at(self, curvature: float) -> tuple[np.ndarray, np.ndarray]:
-        """The preconditioner is scale · (I − shrink shrinkᵀ) · scale."""
-        level = round(np.log2(max(curvature, 1e-12)))
-        if self._inverse is None or self._inverse[0] != level:
-            scale = 1 / np.sqrt(2.0**level * self.rest + 1 / self.variance)[:, None]
-            factor = self.factor * scale
-            values, vectors = np.linalg.eigh(2.0**level * factor.T @ factor)
-            shrink = factor @ (vectors * np.sqrt(2.0**level / (1 + np.maximum(values, 0))))
-            self._inverse = (level, scale, shrink)
-        return self._inverse[1:]

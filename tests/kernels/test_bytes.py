@@ -6,8 +6,8 @@ from dpatch.kernels.byte_scan import byte_scan
 from dpatch.kernels.centres import Centres
 from dpatch.kernels.codes import Codes
 from dpatch.kernels.scan import scan
-from dpatch.kernels.scores import Queries
-from tests.oracles import photo_patches, recall, squared_distances
+from dpatch.kernels.scores import Probes, Queries
+from tests.oracles import photo_patches, recall, squared_distances, with_tangents
 
 
 def extreme(kind, count, dimensions, rng):
@@ -18,6 +18,8 @@ def extreme(kind, count, dimensions, rng):
         return signs * jitter * (np.arange(dimensions) < 2)
     if kind == "one sum":
         return signs * jitter * (np.arange(dimensions) % 4 < 2)
+    if kind == "one strand":
+        return signs * jitter * (np.arange(dimensions) % 16 < 2)
     if kind == "one direction":
         return signs * rng.random((count, 1)) * np.ones(dimensions)
     if kind == "an outlier":
@@ -25,7 +27,9 @@ def extreme(kind, count, dimensions, rng):
     return np.ones((count, dimensions))
 
 
-@pytest.mark.parametrize("kind", ["one pair", "one sum", "one direction", "an outlier", "all equal"])
+@pytest.mark.parametrize(
+    "kind", ["one pair", "one sum", "one strand", "one direction", "an outlier", "all equal"]
+)
 @pytest.mark.parametrize(
     ("dimensions", "scale"), [(3, 1), (42, 1e-12), (42, 1e7), (256, 1), (65, 1), (2048, 1)]
 )
@@ -57,6 +61,33 @@ def test_allowing_for_likely_rounding_loses_next_to_nothing_and_is_the_same_in_a
         for a in range(0, 3000, 7)
     ]
     assert np.array_equal(np.concatenate(parts), found.slots)
+
+
+@pytest.mark.parametrize("worst", [True, False], ids=["worst", "likely"])
+@pytest.mark.parametrize("k", [1, 10, 37])
+@pytest.mark.parametrize("alike", [1, 12], ids=["photos", "dimensions that round alike"])
+def test_bounds_and_the_order_of_cells_change_no_hit_within_them(alike, k, worst):
+    rng = np.random.default_rng(k)
+    vectors, queries = (photo_patches(n, n)[:, : 36 // alike].repeat(alike, axis=1) for n in (3000, 1500))
+    codes, queries = Codes.of(pack(vectors, sizes=np.full(10, 300))), Queries.of(queries)
+    whole = byte_scan(codes, queries, k, worst_rounding=worst)
+    places = rng.integers(k, size=1500)
+    probes = Probes.of(np.full(1500, 10), rng.permuted(np.tile(np.arange(10), (1500, 1)), axis=1).ravel())
+    for bounds in (None, whole.distances[np.arange(1500), places]):
+        found = byte_scan(codes, queries, k, probes, worst_rounding=worst, bounds=bounds)
+        within = np.arange(k) <= places[:, None] + k * (bounds is None)
+        assert np.array_equal(found.slots[within], whole.slots[within])
+
+
+@pytest.mark.parametrize("tangents", [1, 7])
+def test_bytes_with_tangents_lose_next_to_nothing(tangents):
+    vectors = photo_patches(5000, 0)
+    rows = with_tangents(photo_patches(1000, 1), tangents, np.random.default_rng(0))
+    found = byte_scan(Codes.of(pack(vectors)), Queries.of(rows), 3, worst_rounding=False)
+    assert recall(found.distances, scan(pack(vectors), Queries.of(rows), 3).distances) > 0.995
+    gaps = vectors[found.slots] - rows[:, :1]
+    along = np.einsum("qkd,qtd->qkt", gaps, rows[:, 1:])
+    np.testing.assert_allclose(found.distances, (gaps**2).sum(axis=2) - (along**2).sum(axis=2), atol=1e-5)
 
 
 def test_a_vector_finds_itself_among_close_rivals_in_finer_cells():

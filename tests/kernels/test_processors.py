@@ -57,10 +57,10 @@ from dpatch.kernels.simd_bytes import BYTE_ROWS, MOST_DIMENSIONS, REACH, full_by
 @numba.njit
 def tile(words, gains, blocks, out, tops):
     full_byte_tile(words, gains, 0, blocks, 0, len(blocks), out, tops)
-for width in (8, 40, MOST_DIMENSIONS):
+for width in (8, 40, 72, MOST_DIMENSIONS):
     half = np.random.default_rng(0).standard_normal((16, width)).astype("f4") + 1
     blocks = codes.Codes.of(pack(np.r_[half, -half], sizes=np.array([32]))).blocks
-    cell = blocks[:, :-2].transpose(0, 2, 1).copy().view("i1").reshape(32, width).astype(int)
+    cell = blocks[:, : width // 4].transpose(0, 2, 1).copy().view("i1").reshape(32, width).astype(int)
     queries, raised = cell[:BYTE_ROWS], np.zeros((BYTE_ROWS, MOST_DIMENSIONS), "u1")
     raised[:, :width] = queries + REACH
     blocks[:, -1], out = 0, np.zeros((BYTE_ROWS, 32), "f4")

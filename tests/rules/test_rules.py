@@ -8,6 +8,7 @@ from dpatch.rules import loglinear, solvers
 from dpatch.rules.calibration import HeldOut, first_as_good
 from dpatch.rules.linear import ClassSums, gaussian, naive_bayes
 from dpatch.rules.nearest import jensen_shannon
+from dpatch.rules.preconditioners import ByClass, Sketched
 from dpatch.rules.voting import patch_posteriors, sum_rule
 
 
@@ -28,8 +29,11 @@ def solve(name, batch, classes, variance, tolerance, models=1):
     survey = loglinear.Curvature.of(batch)
     if name == "gis":
         solver = solvers.Gis(loglinear.observed(batch, models, classes), survey, variance, tolerance)
+    elif name == "lbfgs by class":
+        totals = ClassSums.of(batch.histograms, batch.labels, classes)
+        solver = solvers.Lbfgs(ByClass(totals, np.ones(classes), variance), variance, tolerance)
     else:
-        solver = solvers.Lbfgs(survey, variance, tolerance)
+        solver = solvers.Lbfgs(Sketched(survey, variance), variance, tolerance)
     state, objectives = solvers.initial(np.zeros((batch.histograms.shape[1], models, classes))), []
     while not state["converged"] and state["passes"] < 20_000:
         found = loglinear.expectations(batch, state["trial"])
@@ -137,7 +141,7 @@ def test_one_gis_step_decides_as_naive_bayes():
     np.testing.assert_allclose(weights, np.log(3 * masses / masses.sum(axis=1, keepdims=True)), atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["gis", "lbfgs"])
+@pytest.mark.parametrize("name", ["gis", "lbfgs", "lbfgs by class"])
 @pytest.mark.parametrize("classes", [2, 4])
 def test_both_solvers_agree_with_scikit_learn(name, classes):
     rows, labels = histograms(classes)
@@ -155,6 +159,20 @@ def test_lbfgs_needs_a_twentieth_of_the_passes_of_gis():
     quick, slow = (solve(name, batch_of(rows, labels), 3, 1e3, 1e-5)[1] for name in ("lbfgs", "gis"))
     close = quick.max() - 1e-3 * abs(quick.max())
     assert slow.max() >= close and 20 * np.argmax(quick >= close) <= np.argmax(slow >= close)
+
+
+def test_the_preconditioner_by_class_inverts_each_classes_moments():
+    rows, labels = histograms(4, 40)
+    weights, gradient = np.array([0.5, 1, 2, 1]), np.random.default_rng(0).standard_normal((12, 2, 4))
+    gradient -= gradient.mean(axis=2, keepdims=True)
+    scatters = np.array([10 * weights[k] * rows[labels == k].var(axis=0) for k in range(4)])
+    expected = np.empty_like(gradient)
+    for k, scatter in enumerate((scatters + scatters.mean(axis=0)) / 2):
+        mean = rows[labels == k].mean(axis=0)
+        moments = np.diag(scatter) + 10 * weights[k] * np.outer(mean, mean)
+        expected[:, :, k] = np.linalg.solve(0.3 * moments + np.eye(12) / 50, gradient[:, :, k])
+    found = ByClass(ClassSums.of(rows, labels, 4), weights, 50)(gradient, 0.3)
+    np.testing.assert_allclose(found, expected - expected.mean(axis=2, keepdims=True), atol=1e-3)
 
 
 def test_calibration_finds_the_temperature_that_made_the_labels():
@@ -190,7 +208,7 @@ def test_a_squeezed_model_reaches_its_optimum_and_learns_nothing_from_its_fold(c
         likelihood = special.log_softmax(scores, axis=1)[np.arange(40), labels[:40]].sum()
         return -likelihood + 0.7 * np.square(scores).sum() / 2 + flat @ flat / 40
 
-    solver = solvers.Lbfgs(loglinear.Curvature.of(batch), 20, 1e-6, squeezed=True)
+    solver = solvers.Lbfgs(Sketched(loglinear.Curvature.of(batch), 20, squeezed=True), 20, 1e-6)
     state = solvers.initial(np.zeros((100, 1, classes)))
     while not state["converged"]:
         state = solver.step(state, loglinear.expectations(batch, state["trial"], 0.7))

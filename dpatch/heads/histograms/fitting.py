@@ -16,6 +16,7 @@ from dpatch.features.planes import COPIES
 from dpatch.heads.histograms.shards import HistogramShard, read_rows, readings
 from dpatch.rules import loglinear, solvers
 from dpatch.rules.linear import ClassSums, LinearRule, class_weights, gaussian, naive_bayes
+from dpatch.rules.preconditioners import ByClass, Preconditioner, Sketched
 from dpatch.runtime.runner import bundles
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
@@ -28,6 +29,7 @@ TOLERANCE, _ROUGH_TOLERANCE = 2e-5, 3e-3
 _PRIOR_VARIANCES = [10 ** (step / 2) for step in range(2, 14)]
 _USUAL_PRIOR_VARIANCE = 1e4
 _MOST_TASKS = 256
+_MANY_CLASSES = 64
 
 GENERATIVE = {"naive-bayes": naive_bayes, "gaussian": gaussian}
 
@@ -125,6 +127,22 @@ class LinearTrainer:
         rank = loglinear.SQUEEZED_RANK if self._settings.squeeze else loglinear.SKETCH_RANK
         return self._sum("survey-histograms", partial(loglinear.Curvature.of, rank=rank), NO_FOLDS)
 
+    @functools.cached_property
+    def _totals(self) -> ClassSums:
+        return self._sum("survey-histograms", partial(_class_sums, self._classes, None), NO_FOLDS)
+
+    def _preconditioner(self, variance: float) -> Preconditioner:
+        settings = self._settings
+        # Soft assignment and pooling tie bins together, which only the sketch knows of.
+        are_apart = (
+            settings.rule == "loglinear"
+            and settings.assignment == "hard"
+            and settings.bins == settings.clusters
+        )
+        if self._classes >= _MANY_CLASSES and are_apart and not settings.squeeze:
+            return ByClass(self._totals, self._class_weights, variance)
+        return Sketched(self._survey, variance, settings.squeeze > 0)
+
     def _solve(
         self, stage: str, start: np.ndarray, variance: float, folds: Folds, solver: str, tolerance: float
     ) -> solvers.State:
@@ -134,7 +152,7 @@ class LinearTrainer:
             stepper = solvers.Gis(self._sum(stage, counted, folds), self._survey, variance, tolerance)
             start = start.astype(np.float64)
         else:
-            stepper = solvers.Lbfgs(self._survey, variance, tolerance, self._settings.squeeze > 0)
+            stepper = solvers.Lbfgs(self._preconditioner(variance), variance, tolerance)
         expectations = partial(loglinear.expectations, squeeze=self._settings.squeeze)
         checkpoint = self._journal.checkpoint(stage, digest(self._key, variance, folds.key))
         state = checkpoint.load() or solvers.initial(start)
