@@ -89,6 +89,19 @@ def usearch_graph(vectors):
     return [[partial(search, width) for width in PROBES]]
 
 
+def svs_graph(vectors):
+    import svs
+
+    recipe = svs.VamanaBuildParameters(graph_max_degree=32, window_size=64)
+    index = svs.Vamana.build(recipe, vectors, svs.DistanceType.L2, num_threads=1)
+
+    def search(width, queries, k):
+        index.search_window_size = max(width, k)
+        return index.search(queries, k)[0]
+
+    return [[partial(search, width) for width in PROBES]]
+
+
 def nn_descent(vectors, neighbours=15):
     import pynndescent
 
@@ -111,6 +124,7 @@ PEERS = {
     "faiss IVF-RaBitQ fast scan": partial(faiss_refined, "RaBitQfs"),
     "faiss HNSW": faiss_graph,
     "USearch": usearch_graph,
+    "Intel SVS": svs_graph,
     "pynndescent": nn_descent,
     "pynndescent, 30 neighbours": partial(nn_descent, neighbours=30),
 }

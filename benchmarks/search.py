@@ -90,7 +90,7 @@ def ours(task, kind, folder):
         f"dpatch `{kind}`",
         f"{seconds:.1f}",
         task.measure(search, 1, 4),
-        task.measure(search, 10),
+        task.measure(search, 10, 3),
         task.image_by_image(search),
     ]
     stored, curve = VectorIndex.of(Store.at(folder), read_manifest(Store.at(folder))), []
@@ -112,7 +112,7 @@ def theirs(task, name):
             (point for point in points if point[0] >= RECALL), key=lambda point: point[1], default=None
         )
         row.append(
-            task.measure(best[k][2], k) if best[k] else f"reaches only {max(p[0] for p in points):.3f}"
+            task.measure(best[k][2], k, 2) if best[k] else f"reaches only {max(p[0] for p in points):.3f}"
         )
         if k == 1:
             curve = sorted(p[:2] for p in points if not any(o[0] > p[0] and o[1] > p[1] for o in points))
@@ -135,8 +135,9 @@ def plot(curves):
         "#44AA99",
         "#999933",
         "#332288",
+        "#661100",
     )
-    for (name, curve), colour, marker in zip(curves.items(), colours, "os^vDPX<>*hp", strict=False):
+    for (name, curve), colour, marker in zip(curves.items(), colours, "os^vDPX<>*hpd", strict=False):
         axes.plot(*zip(*curve, strict=True), marker=marker, color=colour, label=name.replace("`", ""))
     axes.axvline(RECALL, color="grey", linestyle=":")
     axes.set(
