@@ -154,7 +154,10 @@ def main():
             if place == "s3":
                 for bucket in (data.name, f"out-{count}"):
                     s3.mkdir(bucket)
-                s3.put([str(file) for file in data.glob("*/*/*")], [str(file.relative_to(scratch)) for file in data.glob("*/*/*")])
+                s3.put(
+                    [str(file) for file in data.glob("*/*/*")],
+                    [str(file.relative_to(scratch)) for file in data.glob("*/*/*")],
+                )
                 data, out = f"s3://{data.name}", f"s3://out-{count}"
             for kind in given.only if number else ["methods"]:
                 for name, seconds in kinds[kind](data, out, count, ("--workers", 2) * (place == "cluster")):

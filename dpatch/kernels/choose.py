@@ -21,7 +21,7 @@ from dpatch.kernels.simd import (
 )
 
 _TOLL = 0.1
-_HALVINGS = 5
+_HALVINGS = 7
 
 # Queries that take each step together, so that the processor can overlap them.
 _PARTY = 16
@@ -42,7 +42,7 @@ def choose(
     _score(centres, weights, scorer, *visitors, places, scores, slots)
     spans, effort = places[among.offsets], max(float(effort), _TOLL)
     most = int(effort / _TOLL + 1e-6)
-    factors = plain((effort / _TOLL) ** (0.5 ** np.arange(1, _HALVINGS + 2)))
+    factors = plain((effort / _TOLL) ** (0.5 ** np.arange(1, _HALVINGS + 1)))
     offsets = np.zeros(len(spans), np.int64)
     kept = np.empty(
         min(len(spans) * most + int(np.diff(spans).max(initial=0)), places[-1]) + AT_A_TIME, np.uint32
@@ -110,14 +110,14 @@ def _keep(
     offsets: np.ndarray,
     kept: np.ndarray,
 ) -> None:
-    """Bisect for each query's price, d/d₀ − 1 + toll, and take the middle of the last interval."""
+    """Bisect for each query's price, d/d₀ − 1 + toll."""
     tops, halves, prices, toll, used = party[0], party[1], party[2], np.float32(_TOLL), 0
     for first in range(0, len(own), _PARTY):
         edges = spans[first : first + _PARTY + 1]
         for i in range(len(edges) - 1):
             tops[i] = span_max(scores, 0, edges[i], edges[i + 1])
             halves[i], prices[i] = max(-tops[i], np.float32(1e-6) * own[first + i, 0]), toll
-        for factor in factors[:-1]:
+        for factor in factors:
             for i in range(len(edges) - 1):
                 dearer = prices[i] * factor
                 count = count_at_least(
@@ -125,7 +125,7 @@ def _keep(
                 )
                 prices[i] = dearer if np.float32(count) * dearer <= effort else prices[i]
         for i in range(len(edges) - 1):
-            floor = max(tops[i] - halves[i] * (prices[i] * factors[-1] - toll), VACANT / np.float32(4))
+            floor = max(tops[i] - halves[i] * (prices[i] - toll), VACANT / np.float32(4))
             picked, best = kept[used:], 0
             count = pick(scores, 0, edges[i], edges[i + 1], floor, picked)
             for n in range(count):

@@ -5,19 +5,20 @@ from typing import Any
 Plain = dict[str, Any]
 
 
-def _tier(old: Plain) -> Plain:
+def _tier(old: Plain, has_tangents: bool = False) -> Plain:
     shards = [shard | {"graph": shard["rows"] if old["graph"] else None} for shard in old["shards"]]
     tier: Plain = _picked(old, "count", "dimensions", "variance", "router") | {"shards": shards}
     if tuning := old.get("tuning"):
         tier["tuning"] = _picked(tuning, "efforts", "width", "recall", "probes", "visits")
-        # Past 256 dimensions it was tuned in floats, so the likely rounding was never tried.
-        tier["tuning"]["worst_rounding"] = tuning.get("sure", True) or old["dimensions"] > 256
+        # With tangents, or past 256 dimensions, it was tuned in floats, so the likely rounding was never tried.
+        tier["tuning"]["worst_rounding"] = tuning.get("sure", True) or has_tangents or old["dimensions"] > 256
     return tier
 
 
 def _head(old: Plain) -> Plain:
     if "tiers" in old:
-        return _picked(old, "variance", "kernel_width") | {"tiers": list(map(_tier, old["tiers"]))}
+        tiers = [_tier(tier, old["settings"].get("distance") == "tangent") for tier in old["tiers"]]
+        return _picked(old, "variance", "kernel_width") | {"tiers": tiers}
     head = _picked(old, "codebook", "histograms")
     if "linear" in old:
         head["fitted"] = _picked(old, "prior_variance", "passes", "converged") | {"rule": old["linear"]}

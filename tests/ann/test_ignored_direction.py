@@ -13,7 +13,8 @@ def test_distances_and_variance_are_those_of_the_whole_vectors(more):
     rng = np.random.default_rng(0)
     images = (rng.random((12, 14, 14, 1)) + rng.random((12, 1, 1, 1))).astype(np.float32) / 2
     settings = {"patch_size": 5, "dimensions": 12, "index": "exact", "points": "dense", **more}
-    member = PatchClassifier("koelsch2004", **settings).fit(images[:10], np.arange(10) % 2).model_.members[0]
+    model = PatchClassifier("koelsch2004", **settings).fit(images[:10], np.arange(10) % 2)
+    member = model.model_.members[0]
     vectors = np.concatenate([member.descriptor.describe(image).vectors for image in images[:10]])
     queries, index = member.descriptor.describe(images[11]).queries(), member.head.lookup[0]
     gaps = vectors - queries.rows[:, :1]

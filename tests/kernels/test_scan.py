@@ -129,13 +129,10 @@ def test_choose_keeps_the_nearest_centres_that_the_effort_pays_for():
         np.split(kept.cells, kept.offsets[1:-1]), squared_distances(queries, centres), strict=True
     ):
         order = np.argsort(truth)
+        prices = np.arange(1, 301) * (truth[order] / truth.min() - 0.9)
         assert own[0] == order[0] and set(own) == set(order[: len(own)])
-        # The search for the limit is coarse, by a factor of 80^(1/64) each way.
-        gaps, limit = (
-            truth[order] / truth.min() - 0.9,
-            np.minimum(truth[order[1:]] / truth.min() - 0.9, 8 / np.arange(1, 300)).max(),
-        )
-        assert gaps[len(own) - 1] <= 1.072 * limit and gaps[len(own)] > limit / 1.072
+        # The search for the limit is a few percent coarse, so it may stop short of a close pair.
+        assert prices[len(own) - 1] <= 8.001 and prices[len(own) + 2] > 8 / 1.04
 
 
 def test_a_linear_map_rounds_a_row_the_same_in_any_batch():

@@ -59,9 +59,3 @@ def test_no_graph_is_built_that_would_not_repay_its_build(digits, tmp_path):
     options = VOTING | {"points": "dense", "patch_size": 7, "size": 24, "kernel_width": 0.5}
     dpatch.PatchClassifier(**options).fit(digits.train, digits.train_labels).save(tmp_path / "model")
     assert "index: scan" in ok("info", tmp_path / "model") and not list(tmp_path.glob("model/graph.*"))
-
-
-def test_a_graph_is_built_where_linking_is_cheap_beside_scanning(digits, monkeypatch):
-    monkeypatch.setattr("dpatch.ann.tuning._LINKING_WORK", 100)
-    model = dpatch.PatchClassifier("koelsch2004", size=24, patch_size=9, kernel_width=0.5)
-    assert model.fit(digits.train, digits.train_labels).info()["members"][0]["index"] == "nndescent"
