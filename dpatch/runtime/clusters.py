@@ -24,6 +24,9 @@ _CONFIG = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 * 2**20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 8 * 2**20,
     "distributed.worker.profile.enabled": False,
+    # These two would wake every process up to 50 times a second, on cores that the tasks have to share.
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.worker.memory.monitor-interval": "200ms",
     "distributed.admin.large-graph-warning-threshold": "1GB",
     # By default each connection keeps its last 1,000 messages, with the tasks in them.
     "distributed.admin.low-level-log-length": 10,
