@@ -1,11 +1,12 @@
 """Each command and each Python method: in process, on a local cluster, and with everything in S3, 20 ms away.
 
-python benchmarks/interfaces.py [--sizes 40 1000] [--places process cluster s3] [--only commands methods]
+python benchmarks/interfaces.py [--sizes 40 600] [--places process cluster s3] [--only commands methods]
 """
 
 import argparse
 import compileall
 import contextlib
+import gc
 import logging
 import multiprocessing
 import os
@@ -132,12 +133,13 @@ def s3_server():
     try:
         yield fsspec.filesystem("s3")
     finally:
+        gc.collect()  # Estimators delete their folders as they go.
         server.terminate()
 
 
 def main():
     parser, kinds = argparse.ArgumentParser(description=__doc__), {"commands": commands, "methods": methods}
-    parser.add_argument("--sizes", nargs="+", type=int, default=[40, 1000], help="training images")
+    parser.add_argument("--sizes", nargs="+", type=int, default=[40, 600], help="training images")
     parser.add_argument("--places", nargs="+", default=["process", "cluster", "s3"])
     parser.add_argument("--only", nargs="+", default=list(kinds), choices=list(kinds))
     given, table = parser.parse_args(), {}

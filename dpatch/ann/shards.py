@@ -1,6 +1,7 @@
 """One shard of an index in its segments. docs/format.md lists the arrays."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def write_shard(store: Store, rows: Distinct, cut: Cut, group_shift: int | None)
 
 class StoredShard:
     def __init__(self, store: Store, record: ShardRecord) -> None:
-        self._rows = segment = opened(store, record.rows)
+        self._store, self._rows = store, (segment := opened(store, record.rows))
         self._graph = record.graph and opened(store, record.graph)
         cells = arrays_of(store, record.rows, [name for name in _OF_CELLS if name in segment.arrays])
         self.starts = plain(cells["starts"], np.int64)
@@ -58,14 +59,14 @@ class StoredShard:
         for (vectors, tags), graph in zip(self._vectors(ranges), graphs, strict=True):
             yield {"vectors": vectors, "tags": tags} | ({} if graph is None else {"graph": graph})
 
-    def _read(self, array: str, ranges: Ranges) -> list[np.ndarray]:
+    def _read(self, ranges: Ranges, array: str) -> list[np.ndarray]:
         return self._rows.ranges(array, ranges)
 
     def _vectors(self, ranges: Ranges) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if self._grids is None:
-            yield from zip(self._read("vectors", ranges), self._read("tags", ranges), strict=True)
+            yield from zip(*self._store.each(partial(self._read, ranges), ("vectors", "tags")), strict=True)
             return
-        columns = (self._read(name, ranges) for name in ("levels", "ids", "labels"))
+        columns = self._store.each(partial(self._read, ranges), ("levels", "ids", "labels"))
         for (start, _), levels, ids, labels in zip(ranges, *columns, strict=True):
             tags = np.empty((len(ids), 3), np.int64)
             tags[:, ID], tags[:, GROUP] = ids, ids >> self._rows.notes["group_shift"]
@@ -99,12 +100,12 @@ class StoredCells(StoredShard):
         owners[:, PLACE] += self.starts[cells] - self._spans[cells, 0]
         return owners
 
-    def _read(self, array: str, ranges: Ranges) -> list[np.ndarray]:
+    def _read(self, ranges: Ranges, array: str) -> list[np.ndarray]:
         first, last = (
             self.starts.searchsorted(ranges[0][0], "right") - 1,
             self.starts.searchsorted(ranges[-1][1]),
         )
-        rows = np.concatenate(super()._read(array, self._spans[first:last].tolist()))
+        rows = np.concatenate(super()._read(self._spans[first:last].tolist(), array))
         return [rows[start - self.starts[first] : stop - self.starts[first]] for start, stop in ranges]
 
 

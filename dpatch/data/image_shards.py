@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NotRequired, TypedDict, TypeVar
@@ -12,7 +11,8 @@ import numpy as np
 from dpatch.data.groups import Groups, pixel_digest, tile_groups
 from dpatch.data.references import Tile, referred, rounded
 from dpatch.images import Picture
-from dpatch.runtime.cache import CACHE, opened
+from dpatch.overlapping import side_by_side
+from dpatch.runtime.cache import CACHE, arrays_of, opened
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
 from dpatch.store.records import as_plain, as_typed
@@ -135,7 +135,9 @@ def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | No
     """All images of a segment, or those in the given rows."""
     segment = opened(store, pixels)
     names = ("offsets", "shapes", "ranges", "windowed", "sizes", "ids", "labels")
-    offsets, shapes, ranges, windowed, sizes, ids, labels = (segment[name].tolist() for name in names)
+    offsets, shapes, ranges, windowed, sizes, ids, labels = (
+        own.tolist() for own in arrays_of(store, pixels, names).values()
+    )
     rows = range(len(ids)) if rows is None else rows
     groups = _groups_in(segment)
     spans = [(offsets[row], offsets[row + 1]) for row in rows]
@@ -166,11 +168,6 @@ def read_images(store: Store, pixels: Ref, rows: Sequence[int] | np.ndarray | No
         )
 
 
-def _side_by_side(store: Store, read: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    with ThreadPoolExecutor(4 if store.is_local else 32) as pool:
-        return list(pool.map(read, items))
-
-
 class Collection:
     """The coordinator's table of a store's images, by rising id. It holds no pixels."""
 
@@ -186,7 +183,7 @@ class Collection:
 
         ids, labels = CACHE.get(
             ("image-table", store.url, digest(self.shards)),
-            lambda: np.hstack(_side_by_side(store, table, shards)),
+            lambda: np.hstack(side_by_side(table, shards)),
         )
         live = ~np.isin(ids, removed)
         self.ids, self.labels = ids[live], labels[live].astype(np.int32)
@@ -220,11 +217,7 @@ class Collection:
             values = read(Segment(self.store, place[0]))
             return [values[row] for row in place[1].tolist()]
 
-        return [
-            value
-            for some in _side_by_side(self.store, of_shard, self.locate(np.arange(len(self))))
-            for value in some
-        ]
+        return [value for some in side_by_side(of_shard, self.locate(np.arange(len(self)))) for value in some]
 
     def paths(self) -> list[str]:
         return self._column(lambda segment: segment.notes["paths"])
@@ -253,7 +246,7 @@ class Collection:
                 [pixel_digest(as_image(entry.picture)) for entry in read_images(self.store, *place)]
             )
 
-        return np.concatenate(_side_by_side(self.store, read, self.locate(np.arange(len(self)))))
+        return np.concatenate(side_by_side(read, self.locate(np.arange(len(self)))))
 
     @cached_property
     def groups(self) -> Groups:

@@ -15,6 +15,7 @@ from dpatch.data.references import Tile
 from dpatch.errors import InputError, UnreadableImage
 from dpatch.features.points import MOST_IMAGES
 from dpatch.images import Picture, locations
+from dpatch.images.files import read_ahead
 from dpatch.images.slides import may_be_slide
 from dpatch.runtime.arrays import fingerprint, is_lazy, materialise
 from dpatch.setting_kinds import LONGEST_SIDE
@@ -46,10 +47,10 @@ class _Files:
     listed: Sequence[bool]  # whether each was seen to be there
 
     def pictures(self, frames: str) -> Iterator[Decoded]:
-        def decode(file: tuple[str, bool], frames: str) -> Picture:
-            return images.decode(file[0], frames=frames, listed=file[1])
+        def decode(file: tuple[str, bool, bytes | None], frames: str) -> Picture:
+            return images.decode(file[0], frames=frames, listed=file[1], data=file[2])
 
-        return _each(decode, zip(self.paths, self.listed, strict=True), frames)
+        return _each(decode, zip(self.paths, self.listed, read_ahead(self.paths), strict=True), frames)
 
 
 @dataclass(frozen=True)

@@ -32,14 +32,15 @@ for _library in ("imagecodecs", "tifffile"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
-def decode(path: str, *, frames: str = "refuse", listed: bool = False) -> Picture:
+def decode(path: str, *, frames: str = "refuse", listed: bool = False, data: bytes | None = None) -> Picture:
     """Read a path of a `Listing`. A fault of the file is an `UnreadableImage`, any other a `ReadFailure`.
 
     `listed` says that the listing saw the file. If it is gone now, its storage may have been unmounted.
+    `data` are its bytes, if they have been read.
     """
     check_rule(frames)
     try:
-        data = read_bytes(path)
+        data = read_bytes(path) if data is None else data
     except MissingFile as error:
         if listed:
             raise ReadFailure(

@@ -2,17 +2,20 @@
 
 import os
 import stat
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from dpatch.errors import UnreadableImage
 from dpatch.images.archives import read_member
-from dpatch.images.failures import MissingFile, is_missing, reading
+from dpatch.images.failures import MissingFile, ReadFailure, is_missing, reading
 from dpatch.images.limits import check_bytes
 from dpatch.images.locations import file_system, is_url, split_member, without_file_scheme
+from dpatch.overlapping import batches, side_by_side
 
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _FIRST_REQUEST_BYTES = 32 * 2**20
+_SMALL_BYTES, _AT_A_TIME = 4 * 2**20, 16
 
 
 def read_bytes(path: str, first: int | None = None) -> bytes:
@@ -24,6 +27,22 @@ def read_bytes(path: str, first: int | None = None) -> bytes:
         if member := split_member(path):
             return read_member(*member, first)
         return _read_remote(path, first) if is_url(path) else _read_local(path, first)
+
+
+def read_ahead(paths: Iterable[str]) -> Iterator[bytes | None]:
+    """Small remote files, several at a time. Any other is left to `read_bytes`, as is any failure."""
+
+    def fetch(path: str) -> bytes | None:
+        with suppress(UnreadableImage, ReadFailure):
+            if is_far(path) and len(data := read_bytes(path, _SMALL_BYTES)) < _SMALL_BYTES:
+                return data
+        return None
+
+    def is_far(path: str) -> bool:
+        return is_url(without_file_scheme(path)) and not split_member(path)
+
+    for some in batches(paths, _AT_A_TIME):
+        yield from side_by_side(fetch, some) if len(some) > 1 and is_far(some[0]) else [None] * len(some)
 
 
 def local_status(path: str, *, follow_links: bool = True) -> os.stat_result | None:

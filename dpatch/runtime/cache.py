@@ -84,6 +84,6 @@ def arrays_of(store: Store, ref: Ref, names: Sequence[str] = ()) -> dict[str, np
     """These of a segment's arrays, or all. They are shared, so leave them as they are."""
     return CACHE.get(
         ("arrays", *key_of(store, ref), *names),
-        lambda: {name: opened(store, ref)[name] for name in names} or Segment(store, ref).load(),
+        lambda: (opened if names else Segment)(store, ref).load(names),
         lambda arrays: sum(array.nbytes for array in arrays.values()) + 1000,
     )

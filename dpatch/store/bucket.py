@@ -10,7 +10,8 @@ from typing import Any
 
 from fsspec.asyn import sync
 
-from dpatch.store.backend import Version, batches, in_parallel
+from dpatch.overlapping import batches, in_parallel
+from dpatch.store.backend import Version
 
 _KEYS_PER_DELETE = 1000
 

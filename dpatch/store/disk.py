@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from dpatch.store.backend import Version, in_parallel
+from dpatch.overlapping import in_parallel
+from dpatch.store.backend import Version
 
 TEMPORARY = re.compile(r"dpatch-[0-9a-f]{16}")
 

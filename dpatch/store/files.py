@@ -5,7 +5,7 @@ import errno
 import json
 import os
 import secrets
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 import xxhash
 
 from dpatch.errors import StoreError
+from dpatch.overlapping import R, T, side_by_side
 from dpatch.store.backend import Version
 from dpatch.store.bucket import Bucket
 from dpatch.store.disk import Disk
@@ -89,6 +90,10 @@ class Store:
             cause = " ".join(str(getattr(error, "strerror", None) or error).split())
             mend = mend if self.is_local else "check the bucket, the endpoint and the keys"
             raise StoreError(f"cannot {action} {self.path(name)}: {cause}; {mend}") from None
+
+    def each(self, request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """For requests to this store, which overlap if it is far away."""
+        return list(map(request, items)) if self.is_local else side_by_side(request, items)
 
     def exists(self, name: str = "") -> bool:
         with self.reporting("read", name, "check its permissions"):

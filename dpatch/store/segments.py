@@ -127,16 +127,16 @@ def _write_files(
     notes: Mapping[str, Any] | None,
     page_rows: int | None,
 ) -> Ref:
-    described = {}
+    described, files = {}, dict[str, Any]()
     for key, values in arrays.items():
         array = np.require(values, values.dtype.newbyteorder("<"), "C")
         data = array.reshape(-1).view(np.uint8).data
         row_bytes = _row_bytes(array.shape, array.dtype)
         page = page_rows or max(_PAGE_BYTES // max(row_bytes, 1), 1)
         metadata = _array_metadata(key, array)
-        store.write(f"{name}/{key}/zarr.json", metadata)
+        files[f"{key}/zarr.json"] = metadata
         if array.size:
-            store.write(f"{name}/{_chunk_name(key, array.ndim)}", data)
+            files[_chunk_name(key, array.ndim)] = data
         described[key] = {
             "shape": array.shape,
             "dtype": array.dtype.str,
@@ -144,8 +144,8 @@ def _write_files(
             "page": page,
             "pages": _page_checksums(data, page * row_bytes),
         }
-    metadata = group_metadata({"arrays": described, "notes": notes or {}})
-    store.write(f"{name}/zarr.json", metadata)
+    metadata = files["zarr.json"] = group_metadata({"arrays": described, "notes": notes or {}})
+    store.each(lambda file: store.write(f"{name}/{file}", files[file]), files)
     return Ref(segment=name, checksum=checksum(metadata))
 
 
@@ -166,8 +166,10 @@ class Segment:
         shape = self.arrays[array]["shape"]
         return self.rows(array, 0, shape[0] if shape else 1).reshape(shape)
 
-    def load(self) -> dict[str, np.ndarray]:
-        return {array: self[array] for array in self.arrays}
+    def load(self, names: Sequence[str] = ()) -> dict[str, np.ndarray]:
+        """These arrays, or all."""
+        names = names or list(self.arrays)
+        return dict(zip(names, self.store.each(self.__getitem__, names), strict=True))
 
     def rows(self, array: str, start: int, stop: int) -> np.ndarray:
         return self.ranges(array, [(start, stop)])[0]
@@ -196,16 +198,19 @@ class Segment:
 
     def faults(self) -> list[str]:
         """Read everything, and say what is wrong."""
-        sizes, faults = self.store.files(self.name), []
-        for array, about in self.arrays.items():
-            chunk, shape = _chunk_name(array, len(about["shape"])), about["shape"]
+        sizes = self.store.files(self.name)
+
+        def fault(array: str) -> str:
+            shape = self.arrays[array]["shape"]
             try:
-                self._whole_file(f"{array}/zarr.json", about["metadata"])
-                if sizes.get(f"{self.name}/{chunk}", 0) > self[array].nbytes:
-                    raise self._damaged(chunk, f"is too long for the shape {shape}")
+                self._whole_file(f"{array}/zarr.json", self.arrays[array]["metadata"])
+                if sizes.get(f"{self.name}/{_chunk_name(array, len(shape))}", 0) > self[array].nbytes:
+                    raise self._damaged(_chunk_name(array, len(shape)), f"is too long for the shape {shape}")
             except StoreError as error:
-                faults.append(str(error))
-        return faults
+                return str(error)
+            return ""
+
+        return list(filter(None, self.store.each(fault, self.arrays)))
 
     def _whole_file(self, file: str, expected: str) -> bytes:
         data = self.store.read(f"{self.name}/{file}")
@@ -228,8 +233,11 @@ def faults_of(store: Store, ref: Ref) -> list[str]:
 def copy_segment(source: Store, target: Store, ref: Ref) -> Ref:
     """Copy a segment under a new name, and check the copy."""
     copy = Ref(segment=new_name(ref["segment"].split(".")[0]), checksum=ref["checksum"])
-    for file in source.files(ref["segment"]):
+
+    def transfer(file: str) -> None:
         target.write(copy["segment"] + file.removeprefix(ref["segment"]), source.read(file) or b"")
+
+    (source if target.is_local else target).each(transfer, source.files(ref["segment"]))
     if faults := faults_of(target, copy):
         raise StoreError((faults_of(source, ref) or faults)[0])
     return copy

@@ -10,10 +10,11 @@ import dask.config
 import numpy as np
 import pytest
 
+from dpatch import overlapping
 from dpatch.errors import InputError, StoreError
 from dpatch.runtime.jobs import writing
 from dpatch.runtime.runner import ThreadRunner
-from dpatch.store import backend, lock, status
+from dpatch.store import lock, status
 from dpatch.store.files import Store
 from dpatch.store.manifest import read_manifest
 from dpatch.store.segments import faults_of, refs_in, write_segment
@@ -124,7 +125,7 @@ def test_the_store_stays_whole_and_holds_just_what_was_reported(writes, name, bu
     change(source, "source", key="source")
     prepare, *jobs = contests(source)[name]
     prepare(template)
-    monkeypatch.setattr(backend, "_THREADS", 1)  # so that the writes have one order
+    monkeypatch.setattr(overlapping, "_THREADS", 1)  # so that the writes have one order
     rng, seen = random.Random(name), []
 
     def attempt(number, landing):
