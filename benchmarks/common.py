@@ -1,6 +1,8 @@
 """What the benchmarks share: real data, clocks and tables."""
 
+import compileall
 import gzip
+import importlib.util
 import os
 import platform
 import subprocess
@@ -126,6 +128,11 @@ def dpatch_command(*words):
     if done.returncode:
         raise RuntimeError(done.stderr)
     return done.stdout
+
+
+def byte_compile():
+    """As pip does when it installs. Without that, every start would compile the Python sources."""
+    compileall.compile_dir(importlib.util.find_spec("dpatch").submodule_search_locations[0], quiet=1)
 
 
 def machine():

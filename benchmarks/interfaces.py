@@ -4,7 +4,6 @@ python benchmarks/interfaces.py [--sizes 40 600] [--places process cluster s3] [
 """
 
 import argparse
-import compileall
 import contextlib
 import gc
 import logging
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import fsspec
 import numpy as np
-from common import dpatch_command, machine, markdown, timed
+from common import byte_compile, dpatch_command, machine, markdown, timed
 from PIL import Image
 from scipy import ndimage
 
@@ -143,7 +142,7 @@ def main():
     parser.add_argument("--places", nargs="+", default=["process", "cluster", "s3"])
     parser.add_argument("--only", nargs="+", default=list(kinds), choices=list(kinds))
     given, table = parser.parse_args(), {}
-    compileall.compile_dir(Path(dpatch.__file__).parent, quiet=1)  # as pip does
+    byte_compile()
     columns = [(count, place) for count in given.sizes for place in given.places]
     with tempfile.TemporaryDirectory() as scratch, s3_server() as s3:
         # A first, unrecorded round compiles the kernels.

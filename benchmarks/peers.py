@@ -76,19 +76,6 @@ def faiss_graph(vectors):
     return [[partial(search, f"efSearch={2 * width}") for width in PROBES]]
 
 
-def usearch_graph(vectors):
-    from usearch.index import Index
-
-    index = Index(ndim=vectors.shape[1], metric="l2sq", dtype="f32")
-    index.add(np.arange(len(vectors)), vectors, threads=1)
-
-    def search(width, queries, k):
-        index.expansion_search = 2 * width
-        return index.search(queries, k, threads=1).keys
-
-    return [[partial(search, width) for width in PROBES]]
-
-
 def svs_graph(vectors):
     import svs
 
@@ -102,10 +89,10 @@ def svs_graph(vectors):
     return [[partial(search, width) for width in PROBES]]
 
 
-def nn_descent(vectors, neighbours=15):
+def nn_descent(vectors):
     import pynndescent
 
-    index = pynndescent.NNDescent(vectors, n_neighbors=neighbours, random_state=0, n_jobs=1)
+    index = pynndescent.NNDescent(vectors, n_neighbors=30, random_state=0, n_jobs=1)
     index.prepare()
 
     def search(width, epsilon, queries, k):
@@ -123,8 +110,6 @@ PEERS = {
     "faiss IVF-PQ fast scan": partial(faiss_refined, "PQ{}x4fsr"),
     "faiss IVF-RaBitQ fast scan": partial(faiss_refined, "RaBitQfs"),
     "faiss HNSW": faiss_graph,
-    "USearch": usearch_graph,
     "Intel SVS": svs_graph,
     "pynndescent": nn_descent,
-    "pynndescent, 30 neighbours": partial(nn_descent, neighbours=30),
 }

@@ -1,4 +1,4 @@
-"""Build and search on one core, beside faiss, ScaNN and pynndescent (the extra `benchmarks`).
+"""Build and search on one core, beside faiss, ScaNN, SVS and pynndescent (the extra `benchmarks`).
 
 python benchmarks/search.py DATA [--cases NAME ...] [--indexes scan nndescent] [--peers NAME ...]
 """
@@ -135,9 +135,8 @@ def plot(curves):
         "#44AA99",
         "#999933",
         "#332288",
-        "#661100",
     )
-    for (name, curve), colour, marker in zip(curves.items(), colours, "os^vDPX<>*hpd", strict=False):
+    for (name, curve), colour, marker in zip(curves.items(), colours, "os^vDPX<>*hp", strict=False):
         axes.plot(*zip(*curve, strict=True), marker=marker, color=colour, label=name.replace("`", ""))
     axes.axvline(RECALL, color="grey", linestyle=":")
     axes.set(

@@ -1,18 +1,20 @@
 """Whole commands: against a plain script, on one worker and on two, and for one image.
 
-python benchmarks/whole_job.py DATA [script] [workers] [ingest]
+python benchmarks/whole_job.py DATA [start] [script] [workers] [ingest]
 """
 
 import csv
 import json
+import os
 import shutil
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-from common import dpatch_command, fashion, machine, split_of, timed
+from common import byte_compile, dpatch_command, fashion, machine, split_of, timed
 from PIL import Image
 
 
@@ -109,15 +111,30 @@ def against_script(data, folder):
 
 
 def workers(data, folder):
+    options = ("--preset", "koelsch2004", "--patches", 2500)
+    one, two = (
+        fit_and_evaluate(*split_of(data, "caltech"), folder / "w", options, ("--workers", n))[1]
+        for n in (1, 2)
+    )
+    print(f"one worker {one:.0f} s, two {two:.0f} s: {one / two:.2f} times as fast")
     image = next((Path(data) / "caltech/test").glob("*/*"))
-    for patches in (2000, 4000):
-        options = ("--preset", "koelsch2004", "--distance", "euclidean", "--patches", patches)
-        one, two = (
-            fit_and_evaluate(*split_of(data, "caltech"), folder / "w", options, ("--workers", n))[1]
-            for n in (1, 2)
+    print(f"one image: {timed(dpatch_command, 'predict', folder / 'w', image, repeat=3)[1]:.2f} s")
+
+
+def start(data, folder):
+    """With no kernel compiled, as on a new machine; and then again."""
+    train, test = split_of(data, "mednist")
+    with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(folder / "kernels")):
+        first, second = (
+            timed(dpatch_command, "fit", train, folder / name)[1] for name in ("first", "second")
         )
-        print(f"{patches} patches: one worker {one:.0f} s, two {two:.0f} s: {one / two:.2f} times as fast")
-        print(f"one image: {timed(dpatch_command, 'predict', folder / 'w', image, repeat=3)[1]:.2f} s")
+        print(f"the first fit {first:.1f} s, the second {second:.1f} s: {first - second:.1f} s of compiling")
+        for words in (
+            ("--help",),
+            ("info", folder / "first"),
+            ("predict", folder / "first", next(test.glob("*/*"))),
+        ):
+            print(f"{words[0]}: {timed(dpatch_command, *words, repeat=5)[1]:.2f} s")
 
 
 def ingest(data, folder):
@@ -138,8 +155,9 @@ def ingest(data, folder):
 
 
 if __name__ == "__main__":
-    parts = {"script": against_script, "workers": workers, "ingest": ingest}
+    parts = {"start": start, "script": against_script, "workers": workers, "ingest": ingest}
     print(machine())
+    byte_compile()
     for part in sys.argv[2:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[part](sys.argv[1], Path(scratch))

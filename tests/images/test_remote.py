@@ -122,3 +122,14 @@ def test_a_table_finds_keys_with_the_accents_of_macos(s3: Any) -> None:
     stored = unicodedata.normalize("NFD", "mac/pi\xe8ce/\xe9.png")
     put(s3, {stored: PNG, "mac/l.csv": "path,label\npi\xe8ce/\xe9.png,a".encode()})
     assert list_images("s3://pictures/mac/l.csv", need_labels=True).paths == [f"s3://pictures/{stored}"]
+
+
+def test_small_files_are_read_ahead_and_the_others_left(s3: Any, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(files, "_SMALL_BYTES", 100)
+    contents = {f"ahead/{number}": bytes([number]) * (3 * number) for number in range(40)}
+    put(s3, contents)
+    paths = [f"s3://pictures/{name}" for name in (*contents, "ahead/missing")]
+    assert list(files.read_ahead(paths)) == [
+        *(data if len(data) < 100 else None for data in contents.values()),
+        None,
+    ]
