@@ -6,6 +6,7 @@ python benchmarks/search.py DATA [--cases NAME ...] [--indexes scan nndescent] [
 import argparse
 import tempfile
 from functools import partial
+from typing import NamedTuple
 
 import matplotlib.figure
 import numpy as np
@@ -23,6 +24,7 @@ from dpatch.store.files import Store
 from dpatch.store.manifest import read_manifest
 
 RECALL = 0.95
+ROUNDS = 3
 CHECKED = 4000  # queries whose true neighbours are computed
 ONE_IMAGE = 1000  # patches
 CASES = {
@@ -58,13 +60,39 @@ class Task:
                 break
         return points
 
-    def measure(self, search, k, repeat=1):
-        ids, seconds = timed(search, self.queries, k, repeat=repeat)
-        return f"{len(ids) / seconds:,.0f} at {self.recall(ids[self.rows]):.3f}"
+    def measure(self, entries):
+        """A row for each. They take turns, and each keeps its best round, so a slow spell of the machine hits all."""
+        images, cells = np.split(self.queries[: 20 * ONE_IMAGE], 20), {}
+        for _ in range(ROUNDS):
+            for entry in entries:
+                for k, search in entry.searches.items():
+                    if callable(search):
+                        ids, seconds = timed(search, self.queries, k)
+                        cells.setdefault((entry.name, k), []).append(
+                            (len(ids) / seconds, self.recall(ids[self.rows]))
+                        )
+                if callable(search := entry.searches[1]):
+                    seconds = sum(timed(search, own, 1)[1] for own in images)
+                    cells.setdefault((entry.name, "image"), []).append(20 * ONE_IMAGE / seconds)
+        return [
+            [
+                entry.name,
+                f"{entry.build:.1f}",
+                *(
+                    "{:,.0f} at {:.3f}".format(*max(cells[entry.name, k])) if callable(search) else search
+                    for k, search in entry.searches.items()
+                ),
+                f"{max(cells[entry.name, 'image']):,.0f}" if (entry.name, "image") in cells else "",
+            ]
+            for entry in entries
+        ]
 
-    def image_by_image(self, search):
-        images = np.split(self.queries[: 20 * ONE_IMAGE], 20)
-        return f"{20 * ONE_IMAGE / timed(lambda: [search(own, 1) for own in images])[1]:,.0f}"
+
+class Entry(NamedTuple):
+    name: str
+    build: float  # seconds
+    searches: dict  # by k: the best setting, or why there is none
+    curve: list  # of (recall, queries per second)
 
 
 def with_effort(stored, factor):
@@ -86,37 +114,27 @@ def ours(task, kind, folder):
     def search(queries, k):
         return index.search(queries, k)[1]
 
-    row = [
-        f"dpatch `{kind}`",
-        f"{seconds:.1f}",
-        task.measure(search, 1, 4),
-        task.measure(search, 10, 3),
-        task.image_by_image(search),
-    ]
     stored, curve = VectorIndex.of(Store.at(folder), read_manifest(Store.at(folder))), []
     for factor in (0.2, 0.35, 0.6, 1, 1.6, 2.5):
-        ids, seconds = timed(with_effort(stored, factor), task.queries, 1)
-        curve.append((task.recall(ids[task.rows]), len(ids) / seconds))
-    return row, curve
+        ids, taken = timed(with_effort(stored, factor), task.queries, 1, repeat=2)
+        curve.append((task.recall(ids[task.rows]), len(ids) / taken))
+    return Entry(f"dpatch `{kind}`", seconds, {1: search, 10: search}, curve)
 
 
 def theirs(task, name):
-    PEERS[name](task.vectors[::40].copy())[0][0](
-        task.queries[:10], 1
-    ) if "nndescent" in name else None  # compiles
+    if "nndescent" in name:
+        PEERS[name](task.vectors[::40].copy())[0][0](task.queries[:10], 1)  # compiles
     families, seconds = timed(PEERS[name], task.vectors)
-    row, best = [name, f"{seconds:.1f}"], {}
+    searches = {}
     for k in (1, 10):
         points = [point for settings in families for point in task.sweep(settings, k)]
-        best[k] = max(
+        best = max(
             (point for point in points if point[0] >= RECALL), key=lambda point: point[1], default=None
         )
-        row.append(
-            task.measure(best[k][2], k, 2) if best[k] else f"reaches only {max(p[0] for p in points):.3f}"
-        )
+        searches[k] = best[2] if best else f"reaches only {max(point[0] for point in points):.3f}"
         if k == 1:
             curve = sorted(p[:2] for p in points if not any(o[0] > p[0] and o[1] > p[1] for o in points))
-    return [*row, task.image_by_image(best[1][2]) if best[1] else ""], curve
+    return Entry(name, seconds, searches, curve)
 
 
 def plot(curves):
@@ -207,15 +225,13 @@ def main():
             if case == "tangent":
                 print(tangent_rows(arguments.data, f"{folder}/tangent"))
                 continue
-            task, results = Task(*CASES[case](arguments.data)), []
-            runs = [partial(ours, task, kind, f"{folder}/{case}-{kind}") for kind in arguments.indexes]
-            for run in runs + [partial(theirs, task, name) for name in arguments.peers]:
-                results.append(run())
-                print(*results[-1][0], sep=" | ", flush=True)
+            task = Task(*CASES[case](arguments.data))
+            entries = [ours(task, kind, f"{folder}/{case}-{kind}") for kind in arguments.indexes]
+            entries += [theirs(task, name) for name in arguments.peers]
             head = (case, "Build, s", "Queries/s at recall, k = 1", "k = 10", "One image at a time")
-            print(markdown(head, [row for row, _ in results]), flush=True)
+            print(markdown(head, task.measure(entries)), flush=True)
             if case == "plain" and len(arguments.peers) == len(PEERS):
-                plot({row[0]: curve for row, curve in results})
+                plot({entry.name: entry.curve for entry in entries})
 
 
 if __name__ == "__main__":
