@@ -22,7 +22,7 @@ from dpatch.results import wilson_interval
 from dpatch.runtime.runner import Runner
 
 _DEVIATIONS = 2.0
-_SPARE = 0.04  # of the allowed misses, for queries that differ a little from the vectors
+_SPARE = 0.05  # of the allowed misses, for queries that differ a little from the vectors
 _ROUNDING_SHARE = 0.05  # of the allowed misses, for the scan in bytes
 _WIDTHS = (1, 4)
 _LADDERS = ((0.5, 1, 2), (4, 8), (16,), (32,), (64,), (128,), (256, 512), (1024, 2048), (4096, 8192))

@@ -5,7 +5,7 @@ a cell's are signed, as x86 multiplies them. Products are summed in 16 bits, two
 in the whole word.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -100,18 +100,21 @@ def start_lines(words: int) -> int:
 
 
 class _Block:
-    """Of `Codes.blocks`."""
+    """Of `Codes.blocks`, or a `span` of neighbouring ones."""
 
-    def __init__(self, builder: Any, blocks: Any, number: Any) -> None:
+    def __init__(self, builder: Any, blocks: Any, number: Any, span: int) -> None:
         self._builder, lines = builder, builder.extract_value(blocks.shape, 1)
         is_long = builder.icmp_signed(">", lines, INT(ONE_STRAND + 2))
         self._strands = builder.select(is_long, INT(start_lines(ONE_STRAND + 1)), INT(1))
         self._last = builder.sub(lines, INT(1))
-        self._start = builder.gep(blocks.data, [builder.mul(builder.mul(number, lines), INT(LANES))])
+        size = builder.mul(lines, INT(LANES))
+        self._starts = [
+            builder.gep(blocks.data, [builder.mul(builder.add(number, INT(n)), size)]) for n in range(span)
+        ]
 
     def _line(self, kind: Any, number: Any) -> list[Any]:
-        start = self._builder.gep(self._start, [self._builder.mul(number, INT(LANES))])
-        return [load(self._builder, kind, start, INT(piece)) for piece in _PIECES]
+        starts = [self._builder.gep(start, [self._builder.mul(number, INT(LANES))]) for start in self._starts]
+        return [load(self._builder, kind, start, INT(piece)) for start in starts for piece in _PIECES]
 
     def biases(self) -> list[Any]:
         return self._line(_FLOATS, self._last)
@@ -119,7 +122,13 @@ class _Block:
     def products(self, sources: list[Any]) -> list[list[Any]]:
         """For each row of words, and each piece: Σ_d (query byte − REACH) · cell byte."""
         builder, depth = self._builder, self._builder.sub(self._last, self._strands)
-        totals = [[cgutils.alloca_once_value(builder, _INTEGERS(None)) for _ in _PIECES] for _ in sources]
+        totals = [
+            [
+                cgutils.alloca_once_value(builder, _INTEGERS(None))
+                for _ in range(len(self._starts) * len(_PIECES))
+            ]
+            for _ in sources
+        ]
         with cgutils.for_range(builder, self._strands) as strand:
             starts = self._line(_SUMS, builder.add(depth, strand.index))
             sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in sources]
@@ -143,13 +152,23 @@ class _Scores:
 
     def write(self, block: Any, pieces: Iterable[Any]) -> None:
         builder = self._builder
-        for piece, scores in zip(_PIECES, pieces, strict=True):
-            store(builder, scores, self._row, builder.add(builder.mul(block, INT(LANES)), INT(piece)))
+        for n, scores in enumerate(pieces):
+            store(builder, scores, self._row, builder.add(builder.mul(block, INT(LANES)), INT(n * _WORDS)))
             builder.store(larger(builder, scores, builder.load(self._best)), self._best)
 
     def close(self) -> None:
         for piece in _PIECES:
             store(self._builder, self._builder.load(self._best), self._top, INT(piece))
+
+
+def _for_blocks(
+    builder: Any, blocks: Any, first: Any, count: Any, score: Callable[[_Block, Any], None]
+) -> None:
+    """Call score(block, its place in the run). AVX-512 has registers for two, which share their loads."""
+    paired = builder.and_(count, INT(-2)) if _WORDS == LANES else INT(0)
+    for start, stop, span in [(INT(0), paired, 2)] * (_WORDS == LANES) + [(paired, count, 1)]:
+        with cgutils.for_range_slice(builder, start, stop, INT(span)) as (b, _):
+            score(_Block(builder, blocks, builder.add(first, b), span), b)
 
 
 def _value(builder: Any, values: Any, place: Any) -> Any:
@@ -170,12 +189,14 @@ def _tile(height: int) -> Any:
             builder.gep(words.data, [builder.mul(place, INT(MOST_DIMENSIONS // 4))]) for place in places
         ]
         targets = [_Scores(builder, out, tops, place) for place in places]
-        with cgutils.for_range(builder, count) as b:
-            block = _Block(builder, blocks, builder.add(first, b.index))
+
+        def score(block: _Block, b: Any) -> None:
             products, biases = block.products(sources), block.biases()
             for place, own, target in zip(places, products, targets, strict=True):
                 scaled = partial(multiply_add, builder, _value(builder, gains, place))
-                target.write(b.index, map(scaled, own, biases))
+                target.write(b, map(scaled, own, biases))
+
+        _for_blocks(builder, blocks, first, count, score)
         for target in targets:
             target.close()
 
@@ -205,14 +226,16 @@ def tangent_tile(
         words, gains, row, blocks, first, count, out, tops = unpacked(context, builder, signature, arguments)
         sources = [row_of(builder, words, INT(t)) for t in range(1 + MOST_TANGENTS)]
         target = _Scores(builder, out, tops, row)
-        with cgutils.for_range(builder, count) as b:
-            block = _Block(builder, blocks, builder.add(first, b.index))
+
+        def score(block: _Block, b: Any) -> None:
             scores = block.biases()
             for at in range(0, len(sources), BYTE_ROWS):
                 for t, own in enumerate(block.products(sources[at : at + BYTE_ROWS]), at):
                     scaled = partial(multiply_add, builder, _value(builder, gains, INT(t)))
                     scores = list(map(scaled, map(builder.fmul, own, own) if t else own, scores))
-            target.write(b.index, scores)
+            target.write(b, scores)
+
+        _for_blocks(builder, blocks, first, count, score)
         target.close()
 
     return types.void(words, gains, row, blocks, first, count, out, tops), generate
