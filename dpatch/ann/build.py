@@ -170,16 +170,8 @@ def _routed_tier(
     job: Job, key: str, parts: Sequence[Vectors], space: Space, layout: Layout, seed: int
 ) -> Tier:
     journal, store, shape = job.journal, job.store, (layout.regions, space.dimensions)
-    codebook = learn_codebook(
-        journal,
-        "learn-router",
-        key,
-        [Without(space.ignored, part) for part in parts],
-        shape,
-        seed,
-        even=True,
-        effort=lbg.QUICK,
-    )
+    seen = [Without(space.ignored, part) for part in parts]
+    codebook = learn_codebook(journal, "learn-router", key, seen, shape, seed, even=True, effort=lbg.QUICK)
     regions = journal.once("group-regions", key, partial(_order_regions, store, codebook, layout.shards))
     senders = bundles(parts, [part.count for part in parts], space.run_rows)
     routing = [partial(_route, store, some, regions, space) for some in senders]

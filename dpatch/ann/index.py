@@ -22,6 +22,7 @@ from dpatch.runtime.cache import CACHE, key_of, opened
 from dpatch.store.files import Store
 from dpatch.store.segments import Segment
 
+# What a query finds at home bounds its other visits. From so many hits on, that repays a second call for each shard.
 _MANY_HITS = 50_000
 
 
@@ -181,25 +182,18 @@ class Index:
     ) -> Neighbours:
         how = Search(request.k, request.per_class)
         if tuning := self.shards[number][0].tuning:
-            how = how._replace(
-                width=tuning.width,
-                worst_rounding=tuning.worst_rounding,
-            )
+            how = how._replace(width=tuning.width, worst_rounding=tuning.worst_rounding)
         return self.scan(number, queries, probes, how, request.few, bounds)[0]
 
     def search(self, queries: Queries, request: Request) -> Neighbours:
         """One shard after the other."""
         found = Neighbours.empty(len(queries.rows), request.k)
-        # What a query finds at home bounds its other visits, which repays a second call for each shard.
         homes_first = len(queries.rows) * (request.k - 1) > _MANY_HITS and self.nbytes <= CACHE.limit
         homes_first &= not request.per_class
         for number, rows, probes in self.visits(queries, request, homes_first):
             if len(rows):
-                visitors, bounds = (
-                    queries if probes is None else queries.take(rows),
-                    found.distances[rows, -1],
-                )
-                hits = self.search_shard(number, visitors, probes, request, bounds)
+                visitors = queries if probes is None else queries.take(rows)
+                hits = self.search_shard(number, visitors, probes, request, found.distances[rows, -1])
                 found.merge(rows, hits, request.per_class)
         return self.completed(queries, found, request)
 

@@ -49,7 +49,8 @@ def _portions(ranges: list[tuple[int, int]], most: int) -> Iterator[list[tuple[i
             if (size := size + some[-1][1] - first) >= most:
                 yield some
                 some, size = [], 0
-    yield from [some] * bool(some)
+    if some:
+        yield some
 
 
 class Shard:
@@ -84,11 +85,8 @@ class Shard:
             np.repeat(np.arange(cells, dtype=np.int32), np.diff(starts) // LANES),
             np.zeros(cells, np.bool_),
         )
-        self.nbytes = sum(
-            {
-                id(part): part.nbytes for part in (*self.cells, rows, self.graph.neighbours, *self.graph[2:])
-            }.values()
-        )
+        parts = *self.cells, rows, self.graph.neighbours, self.graph.cell_of_block, self.graph.loaded
+        self.nbytes = sum({id(part): part.nbytes for part in parts}.values())
         self._owners = None
         if owners is not None:
             retag(owners)

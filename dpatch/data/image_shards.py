@@ -11,7 +11,6 @@ import numpy as np
 from dpatch.data.groups import Groups, pixel_digest, tile_groups
 from dpatch.data.references import Tile, referred, rounded
 from dpatch.images import Picture
-from dpatch.overlapping import side_by_side
 from dpatch.runtime.cache import CACHE, arrays_of, opened
 from dpatch.settings import Settings
 from dpatch.store.files import Store, digest
@@ -183,7 +182,7 @@ class Collection:
 
         ids, labels = CACHE.get(
             ("image-table", store.url, digest(self.shards)),
-            lambda: np.hstack(side_by_side(table, shards)),
+            lambda: np.hstack(store.each(table, shards)),
         )
         live = ~np.isin(ids, removed)
         self.ids, self.labels = ids[live], labels[live].astype(np.int32)
@@ -217,7 +216,9 @@ class Collection:
             values = read(Segment(self.store, place[0]))
             return [values[row] for row in place[1].tolist()]
 
-        return [value for some in side_by_side(of_shard, self.locate(np.arange(len(self)))) for value in some]
+        return [
+            value for some in self.store.each(of_shard, self.locate(np.arange(len(self)))) for value in some
+        ]
 
     def paths(self) -> list[str]:
         return self._column(lambda segment: segment.notes["paths"])
@@ -246,7 +247,7 @@ class Collection:
                 [pixel_digest(as_image(entry.picture)) for entry in read_images(self.store, *place)]
             )
 
-        return np.concatenate(side_by_side(read, self.locate(np.arange(len(self)))))
+        return np.concatenate(self.store.each(read, self.locate(np.arange(len(self)))))
 
     @cached_property
     def groups(self) -> Groups:

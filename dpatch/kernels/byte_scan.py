@@ -39,6 +39,7 @@ class Allowance(NamedTuple):
     below: float
     above: float
     is_sure: bool  # see `Sieve`
+    is_strict: bool = False
 
 
 WORST = Allowance(1e3, 1e3, True)
@@ -48,7 +49,7 @@ LIKELY = Allowance(0.9, 0.9, False)
 
 # These lose a vector that lies below its floor, in whatever order the work is done. Ceilings may be too low
 # in the first, and a query for which one was is searched again with the second.
-_HOPEFUL, _AGAIN = Allowance(1.1, 0.7, True), Allowance(1.1, 1e3, True)
+_HOPEFUL, _AGAIN = Allowance(1.1, 0.7, True, True), Allowance(1.1, 1e3, True, True)
 
 
 class _Tangents(NamedTuple):
@@ -91,13 +92,7 @@ class ByteScan:
     def __init__(self, codes: Codes, queries: Queries, wanted: Wanted, allowance: Allowance) -> None:
         scores, width = score_room(codes.starts, LANES), codes.vectors.shape[1]
         self._sieve = Sieve.of(
-            codes.vectors,
-            codes.tags,
-            queries,
-            wanted,
-            scores,
-            allowance.is_sure,
-            allowance.is_sure and allowance != WORST,
+            codes.vectors, codes.tags, queries, wanted, scores, allowance.is_sure, allowance.is_strict
         )
         rows, most_tangents = self._sieve.queries.rows, MOST_TANGENTS * (allowance != WORST)
         if rows.shape[2] != width or width > MOST_DIMENSIONS or rows.shape[1] > 1 + most_tangents:
@@ -131,7 +126,7 @@ def byte_scan(
     which it was tried, and is the only way with tangents.
     """
 
-    def search(
+    def searched(
         queries: Queries, probes: Probes | None, bounds: Any, allowance: Allowance
     ) -> tuple[Shortlist, Any]:
         search = ByteScan(codes, queries, Wanted(k, per_class, bounds), allowance)
@@ -142,12 +137,12 @@ def byte_scan(
         return found, np.flatnonzero(search.ceilings < np.minimum(before, np.sqrt(found.distances[:, -1])))
 
     if worst_rounding:
-        return search(queries, probes, bounds, WORST)[0]
+        return searched(queries, probes, bounds, WORST)[0]
     if per_class or queries.rows.shape[1] > 1:
-        return search(queries, probes, None, LIKELY)[0]
-    found, misled = search(queries, probes, bounds, _HOPEFUL)
+        return searched(queries, probes, None, LIKELY)[0]
+    found, misled = searched(queries, probes, bounds, _HOPEFUL)
     if len(misled):
-        again = search(
+        again = searched(
             queries.take(misled), probes and probes.of_queries(misled), found.distances[misled, -1], _AGAIN
         )[0]
         found.distances[misled], found.slots[misled] = again.distances, again.slots
