@@ -105,10 +105,18 @@ def with_effort(stored, factor):
     return lambda queries, k: index.search(Queries.of(stored.manifest.frame.queries(queries)), Request(k)).ids
 
 
+def built(build):
+    """A short build is repeated, since the first to touch fresh memory pays for that on a virtual machine."""
+    index, seconds = timed(build)
+    if seconds < 12:
+        index, again = timed(build)
+        seconds = min(seconds, again)
+    return index, seconds
+
+
 def ours(task, kind, folder):
-    index, seconds = timed(
-        PatchIndex.build, task.vectors, folder, groups=task.groups, index=kind, recall=RECALL
-    )
+    options = {"groups": task.groups, "index": kind, "recall": RECALL, "overwrite": True}
+    index, seconds = built(partial(PatchIndex.build, task.vectors, folder, **options))
     print(kind, index.info(), flush=True)
 
     def search(queries, k):
@@ -124,7 +132,7 @@ def ours(task, kind, folder):
 def theirs(task, name):
     if "nndescent" in name:
         PEERS[name](task.vectors[::40].copy())[0][0](task.queries[:10], 1)  # compiles
-    families, seconds = timed(PEERS[name], task.vectors)
+    families, seconds = built(partial(PEERS[name], task.vectors))
     searches = {}
     for k in (1, 10):
         points = [point for settings in families for point in task.sweep(settings, k)]

@@ -1,7 +1,9 @@
 """Searching a stored index within one process."""
 
+import itertools
+import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +26,9 @@ from dpatch.store.segments import Segment
 
 # What a query finds at home bounds its other visits. From so many hits on, that repays a second call for each shard.
 _MANY_HITS = 50_000
+
+# About one image's.
+_FEW_QUERIES = 4096
 
 
 def resident_bytes(count: float, dimensions: int, graph: bool) -> int:
@@ -165,8 +170,16 @@ class Index:
         coded = tier.router is not None and is_coded(
             tier.dimensions, queries.rows.shape[1] - 1, worst_rounding
         )
-        # Shards of which a few cells are read would only push each other, and all else, out of the cache.
-        if few and probes is not None and not tier.has_graph and self.nbytes > CACHE.limit:
+        # For a few cells, room for the whole shard pays only if it is asked again, and the cache can keep it.
+        asked_before = next(
+            CACHE.get(("visits", *key_of(self.store, record.rows)), itertools.count, sys.getsizeof)
+        )
+        if (
+            few
+            and probes is not None
+            and not tier.has_graph
+            and not (asked_before and self.nbytes <= CACHE.limit)
+        ):
             cells, numbers = np.unique(probes.cells, return_inverse=True)
             shard = self._opened(StoredCells(self.store, record, cells), tier, coded)
             return shard.search(queries, Probes(probes.offsets, numbers.astype(np.uint32)), how, bounds)
@@ -190,6 +203,7 @@ class Index:
         found = Neighbours.empty(len(queries.rows), request.k)
         homes_first = len(queries.rows) * (request.k - 1) > _MANY_HITS and self.nbytes <= CACHE.limit
         homes_first &= not request.per_class
+        request = replace(request, few=request.few or len(queries.rows) <= _FEW_QUERIES)
         for number, rows, probes in self.visits(queries, request, homes_first):
             if len(rows):
                 visitors = queries if probes is None else queries.take(rows)

@@ -22,6 +22,9 @@ Ranges = list[tuple[int, int]]
 
 _OF_CELLS = ("starts", *Grids._fields)
 
+# So many slots between two cells cost less to read than to leave out.
+_BRIDGED = 8 * PAGE
+
 
 def write_shard(store: Store, rows: Distinct, cut: Cut, group_shift: int | None) -> ShardRecord:
     """With a `group_shift`, the vectors are rounded to bytes, and a group is its ids shifted by that."""
@@ -105,7 +108,14 @@ class StoredCells(StoredShard):
             self.starts.searchsorted(ranges[0][0], "right") - 1,
             self.starts.searchsorted(ranges[-1][1]),
         )
-        rows = np.concatenate(super()._read(self._spans[first:last].tolist(), array))
+        spans = self._spans[first:last]
+        begins = np.append(True, spans[1:, 0] - spans[:-1, 1] > _BRIDGED)
+        reads = np.c_[spans[begins, 0], spans[np.roll(begins, -1), 1]]
+        slots = np.repeat(spans[:, 0] - self.starts[first:last], np.diff(spans)[:, 0])
+        wanted = np.zeros(spans[-1, 1], np.bool_)
+        wanted[slots + np.arange(self.starts[first], self.starts[last])] = True
+        parts = zip(reads, super()._read(reads.tolist(), array), strict=True)
+        rows = np.concatenate([part.compress(wanted[start:stop], axis=0) for (start, stop), part in parts])
         return [rows[start - self.starts[first] : stop - self.starts[first]] for start, stop in ranges]
 
 

@@ -49,7 +49,7 @@ class Frame(Record, frozen=True):
     @staticmethod
     def of(sample: np.ndarray) -> "Frame":
         sample = sample.astype(np.float64)
-        middle = np.quantile(sample, 0.5, axis=0, method="lower")
+        middle = np.quantile(sample[:: -(-len(sample) // 512)], 0.5, axis=0, method="lower")
         # An offset that is no larger than the spread does no harm, and leaving it keeps every value exact.
         offsets = np.abs(sample - middle)
         centre = np.where(np.abs(middle) > 8 * offsets.mean(axis=0), middle, 0)

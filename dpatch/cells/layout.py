@@ -17,6 +17,8 @@ _PLANNED_FILL = 0.78
 # The largest cell, in multiples of the mean.
 CELL_CAP = 2.5
 
+_POWER_STEPS = 16
+
 
 def is_coded(dimensions: int, tangents: int, worst_rounding: bool = False) -> bool:
     """Whether cells are scanned in bytes. With tangents, their worst rounding would hide too much."""
@@ -44,11 +46,14 @@ class Layout(NamedTuple):
 
 
 def principal_order(vectors: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """The rows in their order along the direction of most spread."""
+    """The rows in their order along the direction of most spread, as the power method finds it."""
     centred = vectors - np.average(vectors, axis=0, weights=weights)
-    weighted = centred if weights is None else centred * weights[:, None]
-    axis = np.linalg.eigh(centred.T.astype(np.float64) @ weighted)[1][:, -1]
-    return np.argsort(centred @ axis, kind="stable")
+    centred /= np.abs(centred).max() or 1
+    along = centred @ centred[np.einsum("nd,nd->n", centred, centred).argmax()]
+    for _ in range(_POWER_STEPS):
+        along = centred @ ((along if weights is None else along * weights) @ centred)
+        along /= np.abs(along).max() or 1
+    return np.argsort(along, kind="stable")
 
 
 def group_regions(centres: np.ndarray, weights: np.ndarray, groups: int) -> list[np.ndarray]:

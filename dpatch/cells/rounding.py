@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpatch.kernels.blocks import ID
-from dpatch.kernels.jit import compiled
+from dpatch.kernels.jit import compiled, inner
 
 
 class Grids(NamedTuple):
@@ -37,13 +37,18 @@ def rounded(
     return levels, lows, steps
 
 
-@compiled
 def restored(levels: np.ndarray, first: int, starts: np.ndarray, grids: Grids) -> np.ndarray:
     """The vectors of the slots from `first` on."""
-    vectors, cell = np.empty(levels.shape, np.float32), 0
+    # Unlike Numba, NumPy asks for huge pages, which are far quicker to touch.
+    _restore(levels, first, starts, grids, vectors := np.empty(levels.shape, np.float32))
+    return vectors
+
+
+@inner
+def _restore(levels: np.ndarray, first: int, starts: np.ndarray, grids: Grids, vectors: np.ndarray) -> None:
+    cell = 0
     for row in range(len(levels)):
         while starts[cell + 1] <= first + row:
             cell += 1
         for d in range(levels.shape[1]):
             vectors[row, d] = grids.lows[cell, d] + np.float32(levels[row, d]) * grids.steps[cell, d]
-    return vectors

@@ -1,5 +1,6 @@
 """The typed records at the root of a store. docs/format.md gives their meaning."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,13 +8,17 @@ import numpy as np
 
 from dpatch.data.image_shards import Collection, ImageShard
 from dpatch.store.files import Store
-from dpatch.store.manifest import read_manifest
-from dpatch.store.records import Record, as_typed
+from dpatch.store.manifest import FACTS, image_count, read_manifest
+from dpatch.store.records import Record, as_plain, as_typed
 
 
 class Manifest(Record, frozen=True, kw_only=True):
     key: str  # digest of the inputs and settings
     generation: int = 1
+
+    def with_facts(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        """As it is committed. The record has no such field, so no later generation inherits them."""
+        return as_plain(self) | {FACTS: json.dumps(facts)}
 
 
 class ImageManifest(Manifest, frozen=True, kw_only=True):
@@ -34,7 +39,7 @@ class ImageManifest(Manifest, frozen=True, kw_only=True):
 
     @property
     def image_count(self) -> int:
-        return sum(shard["count"] for shard in self.images) - len(self.removed)
+        return image_count(self.images, self.removed)
 
 
 def read_images_manifest(store: Store) -> ImageManifest | None:

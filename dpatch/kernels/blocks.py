@@ -74,23 +74,16 @@ def pack(vectors: np.ndarray, tags: np.ndarray | None = None, sizes: np.ndarray 
     return Cells(blocks, slot_tags, starts)
 
 
-@compiled
 def into_slots(
     vectors: np.ndarray, tags: np.ndarray, order: np.ndarray, sizes: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """The rows in this order as consecutive cells, each filled up with vacant slots; and the cells' starts."""
-    starts = np.zeros(len(sizes) + 1, np.int64)
-    for cell in range(len(sizes)):
-        starts[cell + 1] = starts[cell] + (sizes[cell] + LANES - 1) // LANES * LANES
-    slot_vectors = np.zeros((starts[-1], vectors.shape[1]), np.float32)
-    slot_tags, row = np.full((starts[-1], 3), -1, np.int64), 0
-    for cell in range(len(sizes)):
-        for slot in range(starts[cell], starts[cell] + sizes[cell]):
-            for d in range(vectors.shape[1]):
-                slot_vectors[slot, d] = vectors[order[row], d]
-            for column in range(3):
-                slot_tags[slot, column] = tags[order[row], column]
-            row += 1
+    starts = np.append(0, np.cumsum(sizes + -sizes % LANES, dtype=np.int64))
+    filled = np.arange(starts[-1]) < np.repeat(starts[:-1] + sizes, np.diff(starts))
+    rows = np.zeros(len(filled), np.int64)
+    rows[filled] = order
+    slot_vectors, slot_tags = vectors.take(rows, axis=0), tags.take(rows, axis=0)
+    slot_vectors[~filled], slot_tags[~filled] = 0, -1
     return slot_vectors, slot_tags, starts
 
 

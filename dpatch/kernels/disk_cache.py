@@ -17,6 +17,7 @@ from typing import Any
 import numba
 from numba.core import caching, config
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
 from dpatch.errors import DpatchWarning
 
@@ -99,8 +100,10 @@ class _KernelCache(caching.FunctionCache):
     _impl_class = _KeyedFiles
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first import and register all that it can compile, which no compiled kernel needs."""
         try:
-            return super().load_overload(sig, target_context)
+            rtsys.initialize(target_context)
+            return self._load_overload(sig, target_context)
         except Exception:  # A file that was cut short fails to unpickle in many ways.
             with contextlib.suppress(OSError):
                 self.flush()

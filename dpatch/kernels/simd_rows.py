@@ -65,37 +65,28 @@ def along(builder: Any, matrix: Any, step: Callable[..., Any], sums: int = 1) ->
     return [builder.load(total) for total in totals]
 
 
-@intrinsic
-def product(_: Any, rows: Any, row: Any, others: Any, other: Any) -> Any:
-    """rows[row] · others[other]."""
+def _summing(factors: Callable[[Any, Any, Any], tuple[Any, Any]]) -> Any:
+    """A kernel that sums the products of the two `factors` of rows[row] and others[other]."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         rows, row, others, other = unpacked(context, builder, signature, arguments)
         ours, theirs = row_of(builder, rows, row), row_of(builder, others, other)
 
         def step(piece: Piece, total: Any) -> list[Any]:
-            return [multiply_add(builder, piece.read(ours), piece.read(theirs), total)]
+            return [multiply_add(builder, *factors(builder, piece.read(ours), piece.read(theirs)), total)]
 
         return folded(builder, along(builder, rows, step)[0], builder.fadd)
 
-    return types.float32(rows, row, others, other), generate
+    @intrinsic
+    def summed(_: Any, rows: Any, row: Any, others: Any, other: Any) -> Any:
+        return types.float32(rows, row, others, other), generate
+
+    return summed
 
 
-@intrinsic
-def squared_gap(_: Any, rows: Any, row: Any, others: Any, other: Any) -> Any:
-    """‖rows[row] − others[other]‖², rounded as the `product` of that difference with itself."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rows, row, others, other = unpacked(context, builder, signature, arguments)
-        ours, theirs = row_of(builder, rows, row), row_of(builder, others, other)
-
-        def step(piece: Piece, total: Any) -> list[Any]:
-            gap = builder.fsub(piece.read(ours), piece.read(theirs))
-            return [multiply_add(builder, gap, gap, total)]
-
-        return folded(builder, along(builder, rows, step)[0], builder.fadd)
-
-    return types.float32(rows, row, others, other), generate
+# rows[row] · others[other], and ‖rows[row] − others[other]‖², which rounds as the difference times itself.
+product = _summing(lambda _, ours, theirs: (ours, theirs))
+squared_gap = _summing(lambda builder, ours, theirs: (gap := builder.fsub(ours, theirs), gap))
 
 
 @intrinsic

@@ -1,6 +1,5 @@
 """What `info` says of a model. A commit stores it, so that `info` need not load the code behind it."""
 
-import json
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,7 @@ import numpy as np
 from dpatch.heads.scoring import Member
 from dpatch.model.model import Model
 from dpatch.rules.novelty import groups_for
-from dpatch.store.manifest import FACTS, Manifest
-from dpatch.store.records import as_plain
+from dpatch.store.manifest import Manifest
 
 _STRANGEST, _MOST_SUSPECTS = 5, 1000
 
@@ -85,5 +83,4 @@ def model_facts(model: Model) -> dict[str, Any]:
 
 
 def with_facts(model: Model) -> Manifest:
-    """Its manifest, to be committed. The typed one has no such field, so no later generation inherits them."""
-    return as_plain(model.manifest) | {FACTS: json.dumps(model_facts(model))}
+    return model.manifest.with_facts(model_facts(model))

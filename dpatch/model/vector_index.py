@@ -1,6 +1,5 @@
 """A stored index of the user's own vectors. A row's number counts all rows ever added, and is never reused."""
 
-import json
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,8 +13,7 @@ from dpatch.data.manifest import Manifest
 from dpatch.runtime.scratch import Temporary
 from dpatch.settings import Settings
 from dpatch.store.files import Store
-from dpatch.store.manifest import FACTS
-from dpatch.store.records import as_plain, as_typed
+from dpatch.store.records import as_typed
 from dpatch.store.segments import Ref, Segment
 
 
@@ -105,7 +103,3 @@ class VectorIndex:
     def facts(self) -> dict[str, Any]:
         own = {"metric": self.manifest.frame.metric.name, "vectors": len(self), "dimensions": self.dimensions}
         return describe_tiers(self.manifest.tiers) | own | {"removed_until_compacted": len(self.index.hidden)}
-
-    def with_facts(self) -> dict[str, Any]:
-        """Its manifest, to be committed."""
-        return as_plain(self.manifest) | {FACTS: json.dumps(self.facts())}

@@ -4,10 +4,11 @@ import contextlib
 import os
 import secrets
 import tempfile
+import warnings
 import weakref
 from collections.abc import Iterator
 
-from dpatch.errors import ClusterError, StoreError
+from dpatch.errors import ClusterError, DpatchWarning, StoreError
 from dpatch.runtime import janitor
 from dpatch.runtime.runner import Runner
 from dpatch.store.files import Store
@@ -59,7 +60,12 @@ def _shared_folder(runner: Runner, parent: Store, mode: int) -> Store:
 
 
 def _discard(folder: Store) -> None:
-    folder.delete()
+    """What cannot be deleted now is left to the janitor, and costs no job its result."""
+    try:
+        folder.delete()
+    except StoreError as error:
+        warnings.warn(f"a temporary folder may outlast this process: {error}", DpatchWarning, stacklevel=1)
+        return
     if not (folder.is_local and folder.exists()):
         janitor.dismiss(folder.url)
 

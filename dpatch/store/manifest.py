@@ -12,6 +12,7 @@ So a segment that anybody has set out to delete is in no later manifest.
 import json
 import os
 import secrets
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -142,6 +143,10 @@ def commit(store: Store, root: Root, kind: str, manifest: Manifest | None) -> Ro
     # A first attempt may have landed, and another writer may have gone on from it.
     version = store.version(ROOT)
     return new if version.data and new.epoch in parse_root(store, version).epochs else None
+
+
+def image_count(shards: Iterable[Mapping[str, Any]], removed: Sized) -> int:
+    return sum(shard["count"] for shard in shards) - len(removed)
 
 
 def segment_names(record: Any) -> set[str]:

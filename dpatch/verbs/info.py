@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from dpatch.store.files import Store
-from dpatch.store.manifest import FACTS, ROOT, Manifest, read_manifest, read_root
+from dpatch.store.manifest import FACTS, ROOT, Manifest, image_count, read_manifest, read_root
 
 
 def _own_facts(store: Store, kind: str, plain: Manifest) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def describe(store: Store) -> dict[str, Any]:
     facts |= {"generation": plain["generation"], "bytes": store.size()}
     if kind != "index":
         facts |= {
-            "images": sum(shard["count"] for shard in plain["images"]) - len(plain.get("removed", ())),
+            "images": image_count(plain["images"], plain.get("removed", ())),
             "image_shards": len(plain["images"]),
             "classes": plain["classes"],
             "value_ranges": plain["ranges"],

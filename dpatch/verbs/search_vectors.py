@@ -96,7 +96,9 @@ def search_vectors(
     skip = None if exclude_groups is None else _skipped(stored, exclude_groups, len(queries))
     job.runner.reach([stored.store.url])
     index = stored.index if labels is None else _of_labels(job, stored, labels)
-    most = max(TASK_BYTES // (Space(stored.dimensions).row_bytes + 16 * request.k), 1)
+    # Each batch draws the whole index through the processor's cache, so a large one gets larger batches.
+    size = max(TASK_BYTES, index.nbytes // 4 * (index.nbytes <= job.runner.cache))
+    most = max(min(size, 4 * TASK_BYTES) // (Space(stored.dimensions).row_bytes + 16 * request.k), 1)
     spans = cut(len(queries), most, min(job.runner.threads, math.ceil(len(queries) / 1024)))
     batches = ((queries[a:b], None if skip is None else skip[a:b]) for a, b in spans)
     parts = list(look_up(job, "search-shards", [(index, request)], _Asking(frame), batches, len(spans)))

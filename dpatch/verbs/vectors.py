@@ -78,14 +78,16 @@ def build_index(
             manifest = IndexManifest(
                 key=key, options=options, classes=rows.classes, frame=frame, tiers=[tier]
             )
-            writer.commit(
-                VectorIndex(store, manifest.but(next_row=tier.count, **_tables(store, rows))).with_facts()
-            )
+            _commit(writer, manifest.but(next_row=tier.count, **_tables(store, rows)))
         return VectorIndex.of(store, writer.manifest)
 
 
+def _commit(writer: Writer, manifest: IndexManifest) -> None:
+    writer.commit(manifest.with_facts(VectorIndex(writer.store, manifest).facts()))
+
+
 def _committed(writer: Writer, manifest: IndexManifest, keep_old: bool = True) -> VectorIndex:
-    writer.commit(VectorIndex(writer.store, with_retired(writer, manifest, keep_old)).with_facts())
+    _commit(writer, with_retired(writer, manifest, keep_old))
     return VectorIndex.of(writer.store, writer.manifest)
 
 

@@ -1,4 +1,4 @@
-"""A few queries read only their own cells of an index that is too large to keep."""
+"""A few queries read only their own cells of an index that is too large to keep, or is asked for the first time."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,10 @@ def test_they_find_what_whole_shards_give(group_shift, tmp_path):
     CACHE.clear()
     CACHE.resize(index.nbytes - 1)
     few, kept = index.search(queries, Request(12, few=True)), CACHE.size
+    CACHE.clear()
+    CACHE.resize(2 * index.nbytes)
+    first, kept_at_first = index.search(queries, Request(12)), CACHE.size
     whole = index.search(queries, Request(12))
-    assert all(map(np.array_equal, few, whole))
+    assert all(map(np.array_equal, [*few, *first], [*whole, *whole]))
     assert (np.diff(few.distances) == 0).any(), "some hits should be owners of one vector"
-    assert 4 * kept < CACHE.size
+    assert 4 * max(kept, kept_at_first) < CACHE.size

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from dpatch.errors import ClusterError, StoreError
+from dpatch.errors import ClusterError, DpatchWarning, StoreError
 from dpatch.runtime.runner import Runner
 from dpatch.runtime.scratch import Temporary, scratch
 from dpatch.store.files import Store
@@ -104,3 +104,15 @@ def test_a_folder_is_only_as_open_as_the_workers_need(tmp_path, request, needed,
     folder = Temporary(Workers(), str(tmp_path))
     assert list(tmp_path.iterdir()) == [Path(folder.store.url)]
     assert stat.S_IMODE(os.stat(folder.store.url).st_mode) == mode
+
+
+def test_a_folder_that_cannot_be_deleted_costs_a_warning_and_no_result(tmp_path, monkeypatch):
+    def unreachable(store, name=""):
+        raise StoreError(f"cannot delete {store}")
+
+    monkeypatch.setattr(Store, "delete", unreachable)
+    with pytest.warns(DpatchWarning, match="may outlast") as said, scratch(Runner(), str(tmp_path)) as folder:
+        pass
+    assert folder.url in str(said[0].message)
+    with pytest.warns(DpatchWarning, match="may outlast"):
+        Temporary(Runner(), str(tmp_path))
