@@ -123,9 +123,10 @@ def ingredients(data):
 
 if __name__ == "__main__":
     print(machine())
-    wanted = sys.argv[2:] or [*SETS, "rare", "koelsch", "ingredients"]
-    for part in wanted:
+    network = "dinov2-small" if "network" in sys.argv[2:] else None
+    others = {"rare": rare_classes, "koelsch": koelsch, "ingredients": ingredients}
+    for part in [word for word in sys.argv[2:] if word != "network"] or [*SETS, *([] if network else others)]:
         if part in SETS:
-            measure(sys.argv[1], part, "dinov2-small" if "network" in wanted else None)
-        elif part != "network":
-            {"rare": rare_classes, "koelsch": koelsch, "ingredients": ingredients}[part](sys.argv[1])
+            measure(sys.argv[1], part, network)
+        else:
+            others[part](sys.argv[1])
