@@ -23,6 +23,9 @@ from dpatch.settings import READ_WITH
 if TYPE_CHECKING:
     from dpatch.data.sources import Source
     from dpatch.model.model import Model
+    from dpatch.runtime.job import Job
+    from dpatch.store.files import Store
+    from dpatch.verbs.output import Output
 
 # A model fixes its recipe. Only how the files are read may differ from one run to the next.
 READING = (*READ_WITH, *RUN)
@@ -38,6 +41,17 @@ def is_large_for(model: "Model", source: "Source") -> bool:
 
 def _print_now(text: str) -> None:
     print(text, end="", flush=True)
+
+
+def _submit(
+    job: "Job", model: "Model", source: "Source", verb: str, write: Any, target: "Output | Store"
+) -> None:
+    from dpatch.cli.console import say
+    from dpatch.verbs.control import detach_reader
+
+    job.runner.reach(source.places())
+    detach_reader(job, model.store, verb, target, partial(write, output=target))
+    say(f"Submitted. `dpatch status` follows it, and the result goes to {target}")
 
 
 @with_settings((*TABLE, *DECIDING))
@@ -61,11 +75,11 @@ def predict(
     options: dict[str, Any],
 ) -> None:
     """Classify images, or flag anomalous ones, as CSV."""
-    from dpatch.cli.console import read_for, say, say_unreadable, working
+    from dpatch.cli.console import read_for, say_unreadable, working
     from dpatch.data.given import open_source
     from dpatch.model.model import Model
     from dpatch.verbs.output import Output
-    from dpatch.verbs.predict_csv import Predicting, stream_csv, write_csv, write_csv_or_fail
+    from dpatch.verbs.predict_csv import Predicting, stream_csv, write_csv
 
     require_scheduler(detach, scheduler)
     if detach and not output:
@@ -78,12 +92,7 @@ def predict(
     with working(options, scheduler, workers, is_large_for(opened, source)) as job:
         asked = Predicting.of(job, opened, source, all_classes, maps)
         if detach and target:
-            from dpatch.verbs.control import detach_reader
-
-            job.runner.reach(source.places())
-            work = partial(write_csv_or_fail, asked=asked, output=target)
-            detach_reader(job, opened.store, "predict", target, work)
-            return say(f"Submitted. `dpatch status` follows it, and the result goes to {target}")
+            return _submit(job, opened, source, "predict", partial(write_csv, asked=asked), target)
         if target:
             failures = write_csv(job, asked, target)
         else:
@@ -103,6 +112,7 @@ def embed(
     pooled: Annotated[
         bool, typer.Option("--pooled", help="Pool the mirrored or turned views that the model pools.")
     ] = False,
+    detach: Detach = False,
     scheduler: Scheduler = None,
     workers: Workers = None,
     *,
@@ -114,11 +124,15 @@ def embed(
     from dpatch.model.model import Model
     from dpatch.verbs.embed import target_at, write_embeddings
 
+    require_scheduler(detach, scheduler)
     opened, source = Model.open(model).reading(options), open_source(images, options=options)
     target = target_at(output, [source.root, *source.paths, opened.store.url])
     source = read_for(opened, source, options, scheduler)
+    write = partial(write_embeddings, model=opened, source=source, pooled=pooled)
     with working(options, scheduler, workers, is_large(len(source))) as job:
-        failures = write_embeddings(job, opened, source, target, pooled)
+        if detach:
+            return _submit(job, opened, source, "embed", write, target)
+        failures = write(job, output=target)
     if failures:
         say_unreadable(failures, "got NaN; see the array `error`")
         raise typer.Exit(1)

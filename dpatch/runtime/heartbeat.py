@@ -80,8 +80,10 @@ class Heartbeat(Watcher):
                 self.check()
                 yield
         except BaseException as error:
-            with contextlib.suppress(StoreError):
-                status.update(self._store, ended_by(self._status, error), self._confirm)
+            # A detached job waits for a lock that it held on its last worker.
+            if not (self._runner.ticket and isinstance(error, lock.Busy)):
+                with contextlib.suppress(StoreError):
+                    status.update(self._store, ended_by(self._status, error), self._confirm)
             raise
         with contextlib.suppress(StoreError):  # The job is done, whatever becomes of its status.
             status.forget(self._store, self._status.name, self._confirm)

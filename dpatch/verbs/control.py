@@ -45,11 +45,20 @@ def detach_writer(
 
 def _watched(store: Store, name: str, verb: str, work: Work, job: Job) -> None:
     with Heartbeat(store, name, verb, job.runner, None).watching():
-        work(job)
+        if failures := work(job):
+            raise InputError(
+                f"{len(failures)} images were unreadable; `error` in the output gives the causes"
+            )
 
 
-def detach_reader(job: Job, store: Store, verb: str, output: Output, work: Work) -> None:
-    """A job that only reads the model, and is known by the `output` that it writes."""
+def detach_reader(job: Job, store: Store, verb: str, output: Output | Store, work: Work) -> None:
+    """A job that only reads the model, and is known by the `output` that it writes.
+
+    `work` returns the unreadable images. Any make the job fail, since it has no exit code.
+    """
+    if isinstance(output, Store):
+        folder, _, name = output.url.rpartition("/")
+        output = Output(Store(folder), name)
     if output.is_stream:
         raise InputError(f"a detached job cannot write to {output}; give a file")
     name, verb = f"{verb}-{digest(str(output))[:12]}", f"{verb} -o {output}"

@@ -154,9 +154,3 @@ def write_csv(job: Job, asked: Predicting, output: Output) -> Failures:
             file.write(text.encode())
     saved.delete()
     return saved.failures + failures
-
-
-def write_csv_or_fail(job: Job, asked: Predicting, output: Output) -> None:
-    """For a job that has no exit code."""
-    if failures := write_csv(job, asked, output):
-        raise InputError(f"{len(failures)} images were unreadable; their rows in the output give the causes")

@@ -3,7 +3,9 @@
 import shutil
 import signal
 
+import numpy as np
 import pytest
+import zarr
 from distributed import Client
 
 from tests.clusters import (
@@ -162,3 +164,24 @@ def test_index_add_and_compact_detach_too(cluster, folders, tmp_path):
         assert outcome(model) == "finished"
     assert all(line in ok("info", model) for line in ("images: 400", "generation: 3", "tiers: 1"))
     assert "relabel it" in refused("add", model, folders[0] / "3", "--label", "4", *detach)
+
+
+def test_a_detached_embed_is_watched_and_cancelled_through_the_model(cluster, folders, tmp_path):
+    model, vectors = tmp_path / "model", tmp_path / "new" / "vectors.zarr"
+    ok("fit", folders[0], model, "--rule", "fisher", "--views", "none")
+    ok("embed", model, folders[1], "-o", tmp_path / "here.npz")
+    command = ("embed", model, folders[1], "-o", vectors, *cluster.option, "--detach")
+    cluster.sabotage(hold=["embed-images", 2])
+    ok(*command)
+    until(lambda: "running in embed-images, at 2/" in ok("status", model))
+    assert "another job is writing" in refused(*command)
+    assert "cancelled" in ok("cancel", model)
+    cluster.order(drop=True)
+    ok(*command)
+    assert outcome(model) == "finished" and cluster.redone() == []
+    assert np.array_equal(zarr.open(vectors)["embedding"][:], np.load(tmp_path / "here.npz")["embedding"])
+
+    (images := shutil.copytree(folders[1] / "3", tmp_path / "images")).joinpath("bad.png").write_text("no")
+    ok("embed", model, images, "-o", tmp_path / "there.npz", *cluster.option, "--detach")
+    assert outcome(model) == "failed" and "1 images were unreadable" in cli("status", model).out
+    assert np.count_nonzero(np.load(tmp_path / "there.npz")["error"]) == 1
