@@ -45,7 +45,7 @@ def test_nndescent_shards_built_on_workers_hold_their_recall(data, tmp_path):
     assert np.array_equal(ids, here.search(queries)[1])
 
 
-@pytest.mark.parametrize("k", [1, 10, 40])
+@pytest.mark.parametrize("k", [1, 4, 10, 40, 300, 1000, 3000])
 def test_the_recall_holds_for_any_k(data, scanning, k):
     _, queries, truth = data
     distances, ids = scanning.search(queries, k)
@@ -53,6 +53,12 @@ def test_the_recall_holds_for_any_k(data, scanning, k):
     np.testing.assert_allclose(distances, np.take_along_axis(truth, ids, axis=1), rtol=1e-4, atol=1e-9)
     assert recall(distances, np.sort(truth, axis=1)[:, :k]) >= 0.94
     assert (np.diff(np.sort(ids, axis=1), axis=1) > 0).all()
+
+
+def test_asking_for_all_gives_all_in_any_batch(data, scanning):
+    ids = scanning.search(data[1][:100], 20_000)[1]
+    assert (np.sort(ids, axis=1) == np.arange(20_000)).all()
+    assert np.array_equal(scanning.search(data[1][7:8], 20_000)[1], ids[7:8])
 
 
 def test_per_class_columns_follow_the_sorted_labels(data, scanning):
@@ -65,12 +71,17 @@ def test_per_class_columns_follow_the_sorted_labels(data, scanning):
 
 
 def test_sending_queries_to_the_shards_gives_the_same_answer(data, scanning, monkeypatch):
-    expected = scanning.search(data[1], 3), scanning.search_per_class(data[1])
+    expected = (
+        scanning.search(data[1], 3),
+        scanning.search_per_class(data[1]),
+        scanning.search(data[1][:40], 100),
+    )
     monkeypatch.setattr("dpatch.runtime.runner.Runner.cache", 100_000)
     monkeypatch.setattr("dpatch.verbs.search_vectors.TASK_BYTES", 8_000)
     monkeypatch.setattr("dpatch.ann.lookup._look_up_here", None)
     assert np.array_equal(scanning.search(data[1], 3), expected[0])
     assert np.array_equal(scanning.search_per_class(data[1]), expected[1])
+    assert np.array_equal(scanning.search(data[1][:40], 100), expected[2])
 
 
 @pytest.mark.parametrize("kind", ["exact", "scan"])
@@ -198,8 +209,10 @@ def test_rows_sorted_by_clear_clusters_are_searched_in_their_cluster(lazy, tmp_p
     index = PatchIndex.build(
         dask.array.from_array(vectors, 4000) if lazy else vectors, tmp_path / "index.zarr", shard_size=10_000
     )
-    distances, truth = index.search(queries)[0], cdist(queries, vectors, "sqeuclidean").min(axis=1)
-    assert index.info()["probes"] < 3 and np.isclose(distances[:, 0], truth, rtol=1e-4).mean() >= 0.95
+    truth = np.sort(cdist(queries, vectors, "sqeuclidean"), axis=1)
+    assert index.info()["probes"] < 3
+    for k in (1, 100, 200, 300):  # The last two reach beyond a query's cluster.
+        assert np.mean(index.search(queries, k)[0] <= truth[:, [k - 1]] * (1 + 1e-5)) >= 0.95
 
 
 def test_patches_and_unrelated_rows_without_groups_are_still_tried_apart_from_their_run():

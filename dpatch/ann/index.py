@@ -1,6 +1,7 @@
 """Searching a stored index within one process."""
 
 import itertools
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -58,6 +59,10 @@ class Request:
     few: bool = False  # whether the queries reach only a small part of a large index
     effort: float = 1.0  # as a share of the one that reaches the stated recall
 
+    def effort_in(self, tier: Tier) -> float:
+        """Infinite where all cells are scanned."""
+        return math.inf if self.exact or not tier.tuning else self.effort * tier.tuning.effort(self.breadth)
+
 
 @dataclass(frozen=True)
 class Index:
@@ -79,7 +84,7 @@ class Index:
         return sum(resident_bytes(tier.distinct, tier.dimensions, tier.has_graph) for tier in self.tiers)
 
     def is_routed(self, request: Request) -> bool:
-        return not request.exact and any(tier.tuning for tier in self.tiers)
+        return any(request.effort_in(tier) < math.inf for tier in self.tiers)
 
     def router(self, tier: Tier) -> Router:
         assert (ref := tier.router)
@@ -146,11 +151,10 @@ class Index:
         """
         first = 0
         for tier in self.tiers:
-            count = len(tier.shards)
-            if request.exact or not tier.tuning:
+            count, effort = len(tier.shards), request.effort_in(tier)
+            if effort == math.inf:
                 yield from ((first + n, np.arange(len(queries.rows)), None) for n in range(count))
             else:
-                effort = request.effort * tier.tuning.effort(request.breadth)
                 routed = self.router(tier).route(_seen_by(tier, queries), effort, homes_first)
                 yield from ((first + n % count, *routed.to(n)) for n in range(len(routed.offsets) - 1))
             first += count
@@ -165,10 +169,10 @@ class Index:
         bounds: np.ndarray | None = None,
     ) -> tuple[Neighbours, int]:
         """The hits in one of the `shards`, and the work that they took."""
-        (tier, record), worst_rounding = self.shards[number], how.worst_rounding or probes is None
+        tier, record = self.shards[number]
         queries = _seen_by(tier, queries)._replace(skip=self.as_merged(queries.skip))
         coded = tier.router is not None and is_coded(
-            tier.dimensions, queries.rows.shape[1] - 1, worst_rounding
+            tier.dimensions, queries.rows.shape[1] - 1, how.worst_rounding
         )
         # For a few cells, room for the whole shard pays only if it is asked again, and the cache can keep it.
         asked_before = next(
@@ -195,7 +199,7 @@ class Index:
     ) -> Neighbours:
         how = Search(request.k, request.per_class)
         if tuning := self.shards[number][0].tuning:
-            how = how._replace(width=tuning.width, worst_rounding=tuning.worst_rounding)
+            how = how._replace(width=tuning.width, worst_rounding=tuning.worst_rounding or request.exact)
         return self.scan(number, queries, probes, how, request.few, bounds)[0]
 
     def search(self, queries: Queries, request: Request) -> Neighbours:
@@ -212,8 +216,9 @@ class Index:
         return self.completed(queries, found, request)
 
     def short(self, found: Neighbours, request: Request) -> np.ndarray:
-        """The rare queries whose cells held too few vectors."""
-        return np.flatnonzero((found.ids[:, 0 if request.per_class else -1] < 0) & self.is_routed(request))
+        """The rare queries whose cells held too few vectors, or whose last was lost to rounding."""
+        may_miss = not request.exact and any(tier.tuning for tier in self.tiers)
+        return np.flatnonzero((found.ids[:, 0 if request.per_class else -1] < 0) & may_miss)
 
     def completed(self, queries: Queries, found: Neighbours, request: Request) -> Neighbours:
         if len(short := self.short(found, request)):

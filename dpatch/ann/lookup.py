@@ -128,7 +128,9 @@ def _post(folder: Store, sender: int, queries: Queries, index: Index, request: R
 def _answer(folder: Store, number: int, inbox: Inbox, senders: int, request: Request, index: Index) -> Run:
     piece = inbox.gathered(folder)
     sender, which, skip, counts = piece["heads"].T
-    probes = Probes.of(counts, piece["cells"]) if index.shards[number][0].tuning else None
+    probes = (
+        Probes.of(counts, piece["cells"]) if request.effort_in(index.shards[number][0]) < math.inf else None
+    )
     found = index.search_shard(number, Queries.of(piece["rows"], skip), probes, request)
     offsets = np.searchsorted(sender, np.arange(senders + 1))
     columns = {"which": which, **found._asdict()}

@@ -21,6 +21,7 @@ from dpatch.cells.shard import Search
 from dpatch.kernels.centres import nearest
 from dpatch.kernels.scores import Probes, Queries
 from dpatch.kernels.shortlist import Neighbours
+from dpatch.results import wilson_interval
 from dpatch.runtime.cache import opened
 from dpatch.runtime.runner import Runner, bundles
 
@@ -28,6 +29,7 @@ from dpatch.runtime.runner import Runner, bundles
 _LEAST_QUERIES, _MOST_QUERIES, _VECTORS_PER_QUERY = 2000, 5000, 200
 _QUERIES_WITH_TANGENTS = 1200
 
+_DEVIATIONS = 2.0
 _GUESSING_EFFORT = 8
 _TASK_VECTORS = 2**21
 
@@ -51,6 +53,15 @@ class _Hits(NamedTuple):
         merged = Neighbours(*(part.copy() for part in self.found))
         merged.merge(np.arange(len(merged.ids)), other.found, False)
         return _Hits(merged)
+
+
+def least_recall(shares: np.ndarray) -> float:
+    """Beyond doubt, from each query's share of hits. A query for several neighbours counts for as many trials
+    as the spread of the shares shows.
+    """
+    mean, variance = shares.mean(), shares.var()
+    trials = len(shares) * (min(mean * (1 - mean) / variance, 4) if variance else 1)
+    return wilson_interval(mean * trials, trials, _DEVIATIONS)[0]
 
 
 def shard_groups(tier: Tier, threads: int) -> list[list[int]]:
@@ -78,7 +89,10 @@ def draw_sample(runner: Runner, index: Index, parts: Sequence[Vectors], k: int, 
     queries = queries.take(order[: asked if queries.rows.shape[1] == 1 else _QUERIES_WITH_TANGENTS])
 
     index = replace(index, first_owners=True)
-    found, before = _search(runner, _guess, Search(max(k, _NEIGHBOURS), by_group=True), index, queries), index
+    found, before = (
+        _search(runner, _guess, Search(max(k, _NEIGHBOURS), naming="group"), index, queries),
+        index,
+    )
     index, queries = _apart_from_twins(index, queries, Neighbours(*(part[:, :_NEIGHBOURS] for part in found)))
     guess = (found if index is before else _search(runner, _guess, Search(k), index, queries)).distances[
         :, :k
@@ -88,6 +102,14 @@ def draw_sample(runner: Runner, index: Index, parts: Sequence[Vectors], k: int, 
     usable = np.flatnonzero(np.isfinite(truth[:, -1]))
     misses = np.count_nonzero(hasty > guess[:, :1] * (1 + 1e-5)) / max(len(guess), 1)
     return Sample(index, queries.take(usable), truth[usable], float(misses))
+
+
+def true_cells(runner: Runner, index: Index, queries: Queries, k: int, worst_rounding: bool) -> np.ndarray:
+    """(queries, k): the cells of the nearest neighbours, counted through all shards; −1 where there are fewer."""
+    found = _search(
+        runner, _in_cells, Search(k, worst_rounding=worst_rounding, naming="cell"), index, queries
+    )
+    return np.where(found.ids >= 0, found.labels, -1)
 
 
 def _apart_from_twins(index: Index, queries: Queries, found: Neighbours) -> tuple[Index, Queries]:
@@ -138,6 +160,16 @@ def _guess(numbers: list[int], how: Search, shared: tuple[Index, Queries]) -> _H
         rows, probes = routes.to(number)
         found = index.scan(number, queries.take(rows), probes, how, bounds=total.distances[rows, -1])[0]
         total.merge(rows, found, False)
+    return _Hits(total)
+
+
+def _in_cells(numbers: list[int], how: Search, shared: tuple[Index, Queries]) -> _Hits:
+    index, queries = shared
+    total, rows = Neighbours.empty(len(queries.rows), how.k), np.arange(len(queries.rows))
+    firsts = np.cumsum([0, *(shard.cells for _, shard in index.shards)])
+    for number in numbers:
+        found = index.scan(number, queries, None, how, bounds=total.distances[rows, -1])[0]
+        total.merge(rows, found._replace(labels=found.labels + firsts[number]), False)
     return _Hits(total)
 
 

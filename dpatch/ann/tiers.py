@@ -24,9 +24,12 @@ class Tuning(Record, frozen=True):
     probes: float
     visits: float
     work: float = 0.0  # in scanned vectors
+    for_any_k: bool = False  # whether `efforts` goes up to many neighbours. For more, all cells are scanned.
 
     def effort(self, k: int) -> float:
-        """A power law through the efforts that were measured."""
+        """That of the next k which was measured; or if many were not, a power law through 1 and 10."""
+        if self.for_any_k:
+            return min((effort for own, effort in self.efforts.items() if int(own) >= k), default=math.inf)
         one = self.efforts["1"]
         growth = math.log10(self.efforts.get("10", 2 * one) / one)
         return one * k ** max(growth, 0.25 if k > 10 else 0)

@@ -13,15 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dpatch.ann.index import Index
-from dpatch.ann.sample import draw_sample, shard_groups
+from dpatch.ann.many import efforts_for_many
+from dpatch.ann.sample import draw_sample, least_recall, shard_groups
 from dpatch.ann.tiers import Tier, Tuning
 from dpatch.ann.vectors import Vectors
 from dpatch.cells.shard import Search
 from dpatch.kernels.scores import Queries
-from dpatch.results import wilson_interval
 from dpatch.runtime.runner import Runner
 
-_DEVIATIONS = 2.0
 _SPARE = 0.05  # of the allowed misses, for queries that differ a little from the vectors
 _ROUNDING_SHARE = 0.05  # of the allowed misses, for the scan in bytes
 _WIDTHS = (1, 4)
@@ -55,26 +54,20 @@ def _try(
     return counts
 
 
-def _least_recall(shares: np.ndarray) -> float:
-    """Beyond doubt, from each query's share of hits. A query for several neighbours counts for as many trials
-    as the spread of the shares shows.
-    """
-    mean, variance = shares.mean(), shares.var()
-    trials = len(shares) * (min(mean * (1 - mean) / variance, 4) if variance else 1)
-    return wilson_interval(mean * trials, trials, _DEVIATIONS)[0]
-
-
 def tune(
     runner: Runner, index: Index, parts: Sequence[Vectors], recall: float, ks: Sequence[int], seed: int
 ) -> Tuning | None:
-    """For an index of one tier, made of `parts`. None if only exact search is sure to reach the recall."""
+    """For an index of one tier, made of `parts`. None if only exact search is sure to reach the recall.
+
+    If `ks` goes past 1, the tuning goes on to many neighbours.
+    """
     tier: Tier = index.tiers[0]
     recall += _SPARE * (1 - recall)
     index, queries, truth, hasty_misses = draw_sample(runner, index, parts, max(ks), seed)
     # Dimensions that are alike round alike, and then the likely rounding is too little to allow for.
     worst_rounding = hasty_misses > _ROUNDING_SHARE * (1 - recall)
     groups, count = shard_groups(tier, runner.threads), len(truth)
-    if not count or wilson_interval(count, count, _DEVIATIONS)[0] < recall:
+    if not count or least_recall(np.ones(count)) < recall:
         return None
 
     measured: dict[Trial, tuple[float, ...]] = {}  # recall, then work, probes and visits per query
@@ -90,7 +83,7 @@ def tune(
         ):
             shares = np.minimum(tally[:-3], trial.k) / trial.k
             measured[trial] = (shares.mean(), *(tally[-3:] / count))
-            if _least_recall(shares) >= recall:
+            if least_recall(shares) >= recall:
                 enough.add(trial)
 
     def least(k: int, width: int) -> float:
@@ -112,6 +105,8 @@ def tune(
     if work > 0.75 * tier.distinct:
         return None
     efforts = {str(k): float(least(k, width)) for k in ks}
+    if for_any_k := max(ks) > 1:
+        efforts |= efforts_for_many(runner, index, queries, recall, max(efforts.values()), worst_rounding)
     return Tuning(
         efforts=efforts,
         width=width,
@@ -120,4 +115,5 @@ def tune(
         probes=probes,
         visits=visits,
         work=work,
+        for_any_k=for_any_k,
     )

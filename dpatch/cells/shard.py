@@ -1,8 +1,10 @@
 """Search within one shard, which fetches its cells only when a query first needs them."""
 
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,16 +16,19 @@ from dpatch.kernels.byte_scan import byte_scan
 from dpatch.kernels.codes import Codes
 from dpatch.kernels.jit import plain
 from dpatch.kernels.scan import scan
-from dpatch.kernels.scores import Probes, Queries, Source
+from dpatch.kernels.scores import Probes, Queries, Source, scanned_by
 from dpatch.kernels.shortlist import Neighbours, Shortlist
+from dpatch.kernels.sieve import is_many
 from dpatch.kernels.simd import LANES, OCTET
-from dpatch.kernels.sorting import MANY, sorting_scan
 
 # Cells are fetched in pages of this many slots.
 PAGE = 64
 
 # At a time, so that the memory for them is used again.
 _FETCHED_VALUES = 2**21
+
+# For many neighbours, each scanned slot needs a place in a queue. So many are scanned at a time.
+_QUEUED = 2**23
 
 # Scanned vectors that take as long as one vector reached by a walk: in floats, and in bytes.
 _WALK_COST, _CODED_WALK_COST = 24, 100
@@ -37,7 +42,7 @@ class Search(NamedTuple):
     per_class: bool = False
     width: int = 0  # of the walk; 0 for none
     worst_rounding: bool = True  # whether a scan in bytes allows for it
-    by_group: bool = False  # give the hits' groups in place of their labels
+    naming: Literal["label", "group", "cell"] = "label"  # what the hits get as their labels
 
 
 def _portions(ranges: list[tuple[int, int]], most: int) -> Iterator[list[tuple[int, int]]]:
@@ -107,22 +112,9 @@ class Shard:
             self._load(np.arange(len(self.graph.loaded)) if probes is None else probes.cells)
         cells, bounds = self.cells, None if how.width else bounds
         walk_cost = _CODED_WALK_COST if isinstance(cells, Codes) else _WALK_COST
-        if how.k >= MANY and not how.per_class:
-            source = cells.vectors if isinstance(cells, Codes) else cells.blocks
-            found = sorting_scan(source, cells.tags, cells.starts, queries, how.k, probes)
-        elif isinstance(cells, Codes):
-            worst_rounding = how.worst_rounding or probes is None
-            found = byte_scan(
-                cells,
-                queries,
-                how.k,
-                probes,
-                per_class=how.per_class,
-                bounds=bounds,
-                worst_rounding=worst_rounding,
-            )
-        else:
-            found = scan(cells, queries, how.k, probes, per_class=how.per_class, bounds=bounds)
+        found = (self._scan_in_portions if is_many(how.k, how.per_class) else self._scan)(
+            queries, probes, how, bounds
+        )
         if probes is None:
             return self._named(found, queries, how), len(cells.tags) * len(queries.rows)
         work = int(np.diff(cells.starts).take(probes.cells).sum())
@@ -136,12 +128,38 @@ class Shard:
                 work += walk_cost * measured
         return self._named(found, queries, how), work
 
+    def _scan(
+        self, queries: Queries, probes: Probes | None, how: Search, bounds: np.ndarray | None
+    ) -> Shortlist:
+        way: Any = (
+            scan if isinstance(self.cells, Cells) else partial(byte_scan, worst_rounding=how.worst_rounding)
+        )
+        return way(self.cells, queries, how.k, probes, per_class=how.per_class, bounds=bounds)
+
+    def _scan_in_portions(
+        self, queries: Queries, probes: Probes | None, how: Search, bounds: np.ndarray | None
+    ) -> Shortlist:
+        portions = scanned_by(self.cells.starts, len(queries.rows), probes)[:-1] // _QUEUED
+        cuts = [0, *np.flatnonzero(np.diff(portions)) + 1, len(portions)]
+        parts = [
+            self._scan(
+                queries.take(slice(a, b)),
+                probes and probes.take(a, b),
+                how,
+                None if bounds is None else bounds[a:b],
+            )
+            for a, b in itertools.pairwise(cuts)
+        ]
+        return parts[0] if len(parts) == 1 else Shortlist(*map(np.concatenate, zip(*parts, strict=True)))
+
     def _named(self, found: Shortlist, queries: Queries, how: Search) -> Neighbours:
         named = Neighbours.of(found, self.cells.tags)
         if self._owners:
             self._owners.expand(named, found.slots, queries.skip, how.per_class)
-        if how.by_group:
+        if how.naming == "group":
             named.labels[:] = self.cells.tags[found.slots, GROUP]
+        elif how.naming == "cell":
+            named.labels[:] = self.graph.cell_of_block[found.slots // LANES]
         return named
 
     def _load(self, cells: np.ndarray) -> None:

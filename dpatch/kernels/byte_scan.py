@@ -14,7 +14,7 @@ from dpatch.kernels.jit import inlined, inner
 from dpatch.kernels.party import Party, measure_party, round_party
 from dpatch.kernels.scores import Probes, Queries, rounds, score_room
 from dpatch.kernels.shortlist import Shortlist
-from dpatch.kernels.sieve import Gauge, Sieve, Wanted, least_score, settle
+from dpatch.kernels.sieve import Gauge, Sieve, Wanted, least_score
 from dpatch.kernels.sifting import cut_runs, sift
 from dpatch.kernels.simd import LANES, prefetch
 from dpatch.kernels.simd_bytes import (
@@ -28,6 +28,7 @@ from dpatch.kernels.simd_bytes import (
     tangent_tile,
 )
 from dpatch.kernels.simd_rows import fold_maxima, product, subtract
+from dpatch.kernels.sorting import finish
 
 
 class Allowance(NamedTuple):
@@ -106,8 +107,8 @@ class ByteScan:
         self._waiting = _scan_cells(*self._setup, firsts, lasts, members, self._waiting)
 
     def finish(self) -> Shortlist:
-        self._waiting = settle(self._sieve, self._waiting)
-        return self._sieve.found
+        waiting, self._waiting = self._waiting, 0
+        return finish(self._sieve, waiting)
 
 
 def byte_scan(
@@ -129,7 +130,8 @@ def byte_scan(
     def searched(
         queries: Queries, probes: Probes | None, bounds: Any, allowance: Allowance
     ) -> tuple[Shortlist, Any]:
-        search = ByteScan(codes, queries, Wanted(k, per_class, bounds), allowance)
+        wanted = Wanted(k, per_class, bounds).among(codes.starts, queries, probes)
+        search = ByteScan(codes, queries, wanted, allowance)
         before = search.ceilings.copy()
         for visitors in rounds(probes, len(queries.rows), len(codes.centres), bounds):
             search.visit(*visitors)

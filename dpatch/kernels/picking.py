@@ -1,9 +1,11 @@
 """Listing the scores that reach a floor."""
 
+from typing import Any
+
 import numpy as np
 
 from dpatch.kernels.jit import inlined
-from dpatch.kernels.simd import STRETCH, bit_count, lanes_at_least, lowest_bit
+from dpatch.kernels.simd import STRETCH, bit_count, count_at_least, lanes_at_least, lowest_bit
 
 # Places are written so many at a time, needed or not, since a branch for each would often be guessed wrong.
 # The list needs that many spare ones.
@@ -24,3 +26,15 @@ def pick(scores: np.ndarray, row: int, first: int, stop: int, least: float, pick
             if not passed:
                 break
     return count
+
+
+@inlined
+def reached_by(
+    k: int, scores: np.ndarray, row: int, size: int, lowest: float, top: float, halvings: int
+) -> float:
+    """A score that k of the row reach, and not many more. They are known to reach `lowest`."""
+    for _ in range(halvings):
+        middle: Any = (lowest + top) / np.float32(2)
+        enough = count_at_least(scores, row, 0, size, middle) >= k
+        lowest, top = middle if enough else lowest, top if enough else middle
+    return lowest

@@ -6,9 +6,10 @@ from dpatch.kernels.blocks import Cells
 from dpatch.kernels.jit import inner
 from dpatch.kernels.scores import Probes, Queries, Scorer, rounds, score_tile
 from dpatch.kernels.shortlist import Shortlist
-from dpatch.kernels.sieve import Gauge, Sieve, Wanted, settle
+from dpatch.kernels.sieve import Gauge, Sieve, Wanted
 from dpatch.kernels.sifting import cut_runs, sift
 from dpatch.kernels.simd import TILE_ROWS, span_max
+from dpatch.kernels.sorting import finish
 
 
 def scan(
@@ -26,12 +27,11 @@ def scan(
     Those beyond a query's squared distance in `bounds` may be left out.
     """
     scorer = Scorer.of(queries, cells)
-    sieve = Sieve.of(cells.blocks, cells.tags, queries, Wanted(k, per_class, bounds), scorer.scores)
-    waiting = 0
+    wanted = Wanted(k, per_class, bounds).among(cells.starts, queries, probes)
+    sieve, waiting = Sieve.of(cells.blocks, cells.tags, queries, wanted, scorer.scores), 0
     for visitors in rounds(probes, len(queries.rows), len(cells.starts) - 1, bounds):
         waiting = _scan_cells(cells, scorer, sieve, *visitors, waiting)
-    settle(sieve, waiting)
-    return sieve.found
+    return finish(sieve, waiting)
 
 
 @inner

@@ -155,6 +155,13 @@ def distance_to(source: Source, slot: int, rows: np.ndarray, q: int, delta: np.n
     return max(total, np.float32(0))
 
 
+def scanned_by(starts: np.ndarray, queries: int, probes: Probes | None) -> np.ndarray:
+    """The slots that the first 0, 1, … queries scan."""
+    if probes is None:
+        return starts[-1] * np.arange(queries + 1)
+    return np.append(0, np.diff(starts).take(probes.cells).cumsum())[probes.offsets]
+
+
 def rounds(
     probes: Probes | None, queries: int, cells: int, bounds: np.ndarray | None
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from dpatch.kernels.blocks import VACANT, aligned, padded
 from dpatch.kernels.jit import inlined, inner
-from dpatch.kernels.scores import Queries, Source, difference_room, distance_to
+from dpatch.kernels.scores import Probes, Queries, Source, difference_room, distance_to, scanned_by
 from dpatch.kernels.shortlist import Shortlist, offer
 from dpatch.kernels.simd import LANES, STRETCH, prefetch
 
@@ -22,10 +22,21 @@ _QUEUE, _LONGEST_QUEUE = 512, 2**20
 _AHEAD, _FETCHED = 16, 128
 
 
+def is_many(k: int, per_class: bool) -> bool:
+    """Whether the neighbours are sorted at the end; see `sorting`."""
+    return k >= 32 and not per_class
+
+
 class Wanted(NamedTuple):
     k: int
     per_class: bool = False  # whether the k are of different labels
     bounds: np.ndarray | None = None  # for each query, a squared distance past which nothing need be listed
+    scanned: int = 0  # slots, over all queries, if these want many neighbours
+
+    def among(self, starts: np.ndarray, queries: Queries, probes: Probes | None) -> "Wanted":
+        if not is_many(self.k, self.per_class):
+            return self
+        return self._replace(scanned=int(scanned_by(starts, len(queries.rows), probes)[-1]))
 
 
 class Gauge(NamedTuple):
@@ -51,6 +62,8 @@ class Sieve(NamedTuple):
     rounding: np.float32  # of a score in floats, as a share of the squared lengths that went into it
     ceilings: np.ndarray  # k for each query, after any zeros, and the highest last: of distances, not squared
     labels: np.ndarray  # (queries, k) if per_class: of the ceilings
+    pools: np.ndarray  # (queries, about 2 k) for many neighbours, and `ceilings` then has only the last
+    pooled: np.ndarray
     queue: np.ndarray  # (2, places): queries and slots
     floors: np.ndarray  # (places,)
     picked: np.ndarray  # some slots of a cell
@@ -69,17 +82,20 @@ class Sieve(NamedTuple):
         is_sure: bool = True,
         is_strict: bool = False,
     ) -> "Sieve":
-        (count, height, dimensions), (k, per_class, bounds) = queries.rows.shape, wanted
-        width = k if per_class or k == 1 else k + -k % LANES
+        (count, height, dimensions), (k, per_class, bounds, scanned) = queries.rows.shape, wanted
+        many = is_many(k, per_class)
+        listed = 1 if many else k
+        width = listed if per_class or listed == 1 else k + -k % LANES
         # Vector loads read past the last row.
         ceilings = aligned((count * width + STRETCH,))[: count * width].reshape(count, width)
-        ceilings[:, : width - k] = 0
-        ceilings[:, width - k :] = (
+        ceilings[:, : width - listed] = 0
+        ceilings[:, width - listed :] = (
             np.inf if bounds is None else np.sqrt(bounds[:, None]) * np.float32(1.00001)
         )
         # Vectors in blocks are quick to measure only while their cell is in the processor's cache.
         is_patient = is_sure and source.ndim == 2
-        places = (min(count * (6 * k + 4), _LONGEST_QUEUE) if is_patient else _QUEUE) + scores.shape[1]
+        places = min(count * (6 * k + 4), _LONGEST_QUEUE) if is_patient else _QUEUE
+        places = (scanned + 1 if many else places) + scores.shape[1]
         return Sieve(
             Source.of(source),
             tags,
@@ -92,6 +108,8 @@ class Sieve(NamedTuple):
             np.float32(4e-7 * (2 + dimensions**0.5) * height**0.5),
             ceilings,
             np.full((count * per_class, k), -1, np.int32),
+            np.empty((count * many, 2 * k + -2 * k % LANES), np.float32),
+            np.zeros(count * many, np.int64),
             np.empty((2, places), np.uint32),
             np.empty(places, np.float32),
             np.empty(scores.shape[1], np.uint32),
@@ -143,8 +161,11 @@ def _thin_out(sieve: Sieve, waiting: int) -> int:
 
 @inner
 def settle(sieve: Sieve, waiting: int) -> int:
-    """Measure and list the vectors in the queue. Returns its length: 0."""
-    queue, found, rows, tags = sieve.queue, sieve.found, sieve.queries.rows, sieve.tags
+    """Measure and list the vectors in the queue. Returns its length.
+
+    That is 0, except for many neighbours, which stay there with their squared distances for floors.
+    """
+    queue, found, rows, tags, kept = sieve.queue, sieve.found, sieve.queries.rows, sieve.tags, 0
     if sieve.is_sure:
         waiting = _thin_out(sieve, waiting)
     for i in range(waiting):
@@ -157,6 +178,11 @@ def settle(sieve: Sieve, waiting: int) -> int:
             prefetch(found.slots, q, 0)
         q, slot = queue[0, i], queue[1, i]
         distance = distance_to(sieve.source, slot, rows, q, sieve.delta)
-        if not sieve.is_strict or np.sqrt(distance) >= sieve.floors[i]:
+        if sieve.is_strict and np.sqrt(distance) < sieve.floors[i]:
+            continue
+        if len(sieve.pools):
+            to, kept = np.uint64(kept), kept + 1
+            queue[0, to], queue[1, to], sieve.floors[to] = q, slot, distance
+        else:
             offer(found, q, distance, slot, tags)
-    return 0
+    return kept

@@ -1,16 +1,17 @@
 """Passing one cell's scores through a `Sieve`: for the nearest vector, the k nearest, or the k nearest classes."""
 
-from typing import Any
-
 import numpy as np
 
 from dpatch.kernels.blocks import GROUP, LABEL, VACANT
 from dpatch.kernels.jit import inlined
-from dpatch.kernels.picking import pick
+from dpatch.kernels.picking import pick, reached_by
 from dpatch.kernels.shortlist import place_of
 from dpatch.kernels.sieve import Gauge, Sieve, ceiling_of, enqueue, least_score, settle
 from dpatch.kernels.simd import LANES, STRETCH, count_at_least, lanes_at_least, lowest_bit, span_max
 from dpatch.kernels.simd_rows import insert_sorted
+from dpatch.kernels.sorting import pool
+
+_HALVINGS = 4
 
 
 @inlined
@@ -63,12 +64,15 @@ def _sift_nearest(
         for first in range(0, k * width, width):
             lowest = min(lowest, span_max(scores, row, first, first + width))
         if lowest > VACANT / 4:
-            ceiling = ceiling_of(sieve, _reached_by(k, scores, row, size, lowest, top), gauge)
+            ceiling = ceiling_of(sieve, reached_by(k, scores, row, size, lowest, top, _HALVINGS), gauge)
     count = pick(scores, row, 0, size, least_score(sieve, ceiling, gauge), sieve.picked)
     if k > 1:
         for n in range(count):
             sieve.tops[0, n] = ceiling_of(sieve, scores[row, sieve.picked[n]], gauge)
-        insert_sorted(sieve.ceilings, q, sieve.tops, count)
+        if len(sieve.pools):
+            pool(sieve, q, count)
+        else:
+            insert_sorted(sieve.ceilings, q, sieve.tops, count)
     return enqueue(sieve, waiting, start, count, q, row, gauge)
 
 
@@ -85,7 +89,7 @@ def _sift_classes(
             least = min(least, tops[0, i])
         for i in range(LANES):
             tops[0, count + i] = VACANT
-        least = _reached_by(k, tops, 0, (count + LANES - 1) // LANES * LANES, least, top)
+        least = reached_by(k, tops, 0, count + -count % LANES, least, top, _HALVINGS)
     # The best spans go first, since they leave few of the others under the last ceiling.
     kept = 0
     for best_first in (True, False):
@@ -139,13 +143,3 @@ def _lower_class(sieve: Sieve, q: int, label: int, ceiling: float) -> float:
             ceilings[q, place], ceilings[q, last] = ceiling, highest
             labels[q, place], labels[q, last] = labels[q, last], labels[q, place]
     return min(ceiling, before)
-
-
-@inlined
-def _reached_by(k: int, scores: np.ndarray, row: int, size: int, lowest: float, top: float) -> float:
-    """A score that k of the row reach, and not many more. They are known to reach `lowest`."""
-    for _ in range(4):
-        middle: Any = (lowest + top) / np.float32(2)
-        enough = count_at_least(scores, row, 0, size, middle) >= k
-        lowest, top = middle if enough else lowest, top if enough else middle
-    return lowest

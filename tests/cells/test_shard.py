@@ -161,3 +161,10 @@ def test_a_walk_lists_each_class_once(built):
         )
     assert all(len(set(labels[labels >= 0])) == (labels >= 0).sum() for labels in walked.labels)
     assert (walked.distances <= scanned.distances).all() and (walked.distances < scanned.distances).any()
+
+
+def test_many_neighbours_are_the_same_in_portions(built, monkeypatch):
+    whole = built.shard().search(built.queries, built.probes, Search(50))[0]
+    monkeypatch.setattr("dpatch.cells.shard._QUEUED", 3000)
+    portions = built.shard().search(built.queries, built.probes, Search(50), whole.distances[:, -1].copy())[0]
+    assert np.array_equal(portions.ids, whole.ids) and (whole.ids[:, 0] >= 0).all()

@@ -50,7 +50,7 @@ def test_a_hidden_vector_is_never_found_and_a_hidden_cell_is_harmless():
     )
 
 
-@pytest.mark.parametrize("k", [1, 10])
+@pytest.mark.parametrize("k", [1, 10, 100])
 def test_allowing_for_likely_rounding_loses_next_to_nothing_and_is_the_same_in_any_batch(k):
     cells, queries = pack(photo_patches(5000, 0)), Queries.of(photo_patches(3000, 1))
     codes = Codes.of(cells)
@@ -80,11 +80,12 @@ def test_bounds_and_the_order_of_cells_change_no_hit_within_them(alike, k, worst
 
 
 @pytest.mark.parametrize("tangents", [1, 7])
-def test_bytes_with_tangents_lose_next_to_nothing(tangents):
+@pytest.mark.parametrize("k", [3, 60])
+def test_bytes_with_tangents_lose_next_to_nothing(k, tangents):
     vectors = photo_patches(5000, 0)
     rows = with_tangents(photo_patches(1000, 1), tangents, np.random.default_rng(0))
-    found = byte_scan(Codes.of(pack(vectors)), Queries.of(rows), 3, worst_rounding=False)
-    assert recall(found.distances, scan(pack(vectors), Queries.of(rows), 3).distances) > 0.995
+    found = byte_scan(Codes.of(pack(vectors)), Queries.of(rows), k, worst_rounding=False)
+    assert recall(found.distances, scan(pack(vectors), Queries.of(rows), k).distances) > 0.995
     gaps = vectors[found.slots] - rows[:, :1]
     along = np.einsum("qkd,qtd->qkt", gaps, rows[:, 1:])
     np.testing.assert_allclose(found.distances, (gaps**2).sum(axis=2) - (along**2).sum(axis=2), atol=1e-5)

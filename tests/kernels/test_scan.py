@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dpatch.kernels.blocks import GROUP, LABEL, Linear, numbered, pack, unpack
+from dpatch.kernels.blocks import GROUP, ID, LABEL, Linear, numbered, pack, unpack
 from dpatch.kernels.byte_scan import byte_scan
 from dpatch.kernels.centres import nearest
 from dpatch.kernels.choose import choose
@@ -30,7 +30,13 @@ def search(vectors, queries, k, tags=None, skip=None, how=scan, **options):
 
 @either
 @quick
-@given(st.integers(1, 1200), st.integers(1, 20), st.integers(1, 70), st.integers(1, 9), st.integers(0, 99))
+@given(
+    st.integers(1, 1200),
+    st.integers(1, 20),
+    st.integers(1, 70),
+    st.integers(1, 9) | st.integers(30, 1300),
+    st.integers(0, 99),
+)
 def test_equals_a_stable_sort_for_any_shape(how, count, asked, dimensions, k, seed):
     # Small whole numbers make every distance exact, and many of them equal.
     rng = np.random.default_rng(seed)
@@ -40,6 +46,17 @@ def test_equals_a_stable_sort_for_any_shape(how, count, asked, dimensions, k, se
     assert np.array_equal(found.ids[:, :count], order)
     assert np.array_equal(found.distances[:, :count], np.take_along_axis(truth, order, axis=1))
     assert (found.ids[:, count:] == -1).all() and np.isinf(found.distances[:, count:]).all()
+
+
+@either
+@pytest.mark.parametrize("k", [32, 200])
+def test_many_neighbours_that_tie_go_by_id_and_skip_a_group(how, k):
+    rng = np.random.default_rng(k)
+    vectors, queries, tags = rng.integers(2, size=(3000, 6)), rng.integers(2, size=(9, 6)), numbered(3000)
+    tags[:, ID], tags[:, GROUP] = rng.permutation(3000), np.arange(3000) % 9
+    truth = np.where(tags[:, GROUP] == np.arange(9)[:, None], np.inf, squared_distances(queries, vectors))
+    expected = np.argsort(truth[:, np.argsort(tags[:, ID])], axis=1, kind="stable")[:, :k]
+    assert np.array_equal(search(vectors, queries, k, tags, np.arange(9), how).ids, expected)
 
 
 @pytest.mark.parametrize("scale", [1e-8, 1, 1e6])
