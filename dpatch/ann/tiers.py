@@ -29,7 +29,8 @@ class Tuning(Record, frozen=True):
     def effort(self, k: int) -> float:
         """That of the next k which was measured; or if many were not, a power law through 1 and 10."""
         if self.for_any_k:
-            return min((effort for own, effort in self.efforts.items() if int(own) >= k), default=math.inf)
+            enough = [own for own in self.efforts if int(own) >= k]
+            return self.efforts[min(enough, key=int)] if enough else math.inf
         one = self.efforts["1"]
         growth = math.log10(self.efforts.get("10", 2 * one) / one)
         return one * k ** max(growth, 0.25 if k > 10 else 0)
