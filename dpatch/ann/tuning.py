@@ -45,11 +45,13 @@ def _try(
     for number in numbers:
         for tally, trial in zip(counts, trials, strict=True):
             rows, probes = routes[trial.effort].to(number)
-            found, work = index.scan(
-                number, queries.take(rows), probes, Search(trial.k, False, trial.width, worst_rounding)
-            )
             # A tie with the true neighbour is a hit.
-            tally[rows] += (found.distances <= truth[rows, trial.k - 1, None] * (1 + 1e-5)).sum(axis=1)
+            how, bounds = (
+                Search(trial.k, False, trial.width, worst_rounding),
+                truth[rows, trial.k - 1] * (1 + 1e-5),
+            )
+            found, work = index.scan(number, queries.take(rows), probes, how, bounds=bounds)
+            tally[rows] += (found.distances <= bounds[:, None]).sum(axis=1)
             tally[-3:] += work, len(probes.cells), len(rows)
     return counts
 
