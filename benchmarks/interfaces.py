@@ -160,7 +160,7 @@ def main():
                     [str(file.relative_to(scratch)) for file in data.glob("*/*/*")],
                 )
                 data, out = f"s3://{data.name}", f"s3://out-{count}"
-            for kind in given.only if number else ["methods"]:
+            for kind in given.only:
                 for name, seconds in kinds[kind](data, out, count, ("--workers", 2) * (place == "cluster")):
                     if number:
                         table.setdefault(name, {})[count, place] = f"{seconds:.{1 if seconds > 0.95 else 2}f}"
