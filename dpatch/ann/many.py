@@ -41,7 +41,7 @@ def _efforts(
 ) -> dict[str, float]:
     """A k is left out if no effort is found for it."""
     tier, count = index.tiers[0], len(cells)
-    firsts = np.cumsum([0, *(shard.cells for shard in tier.shards)])
+    firsts = np.array(tier.first_cells)
     # A pair of a query and a cell is one number.
     pairs, numbers = np.unique(cells * np.int64(count) + np.arange(count)[:, None], return_inverse=True)
     efforts: dict[str, float] = {}

@@ -89,10 +89,8 @@ def draw_sample(runner: Runner, index: Index, parts: Sequence[Vectors], k: int, 
     queries = queries.take(order[: asked if queries.rows.shape[1] == 1 else _QUERIES_WITH_TANGENTS])
 
     index = replace(index, first_owners=True)
-    found, before = (
-        _search(runner, _guess, Search(max(k, _NEIGHBOURS), naming="group"), index, queries),
-        index,
-    )
+    found = _search(runner, _guess, Search(max(k, _NEIGHBOURS), naming="group"), index, queries)
+    before = index
     index, queries = _apart_from_twins(index, queries, Neighbours(*(part[:, :_NEIGHBOURS] for part in found)))
     guess = (found if index is before else _search(runner, _guess, Search(k), index, queries)).distances[
         :, :k
@@ -166,7 +164,7 @@ def _guess(numbers: list[int], how: Search, shared: tuple[Index, Queries]) -> _H
 def _in_cells(numbers: list[int], how: Search, shared: tuple[Index, Queries]) -> _Hits:
     index, queries = shared
     total, rows = Neighbours.empty(len(queries.rows), how.k), np.arange(len(queries.rows))
-    firsts = np.cumsum([0, *(shard.cells for _, shard in index.shards)])
+    firsts = index.tiers[0].first_cells
     for number in numbers:
         found = index.scan(number, queries, None, how, bounds=total.distances[rows, -1])[0]
         total.merge(rows, found._replace(labels=found.labels + firsts[number]), False)

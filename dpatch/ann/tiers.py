@@ -1,5 +1,6 @@
 """The records of a stored index."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -52,6 +53,11 @@ class Tier(Record, frozen=True):
     @property
     def distinct(self) -> int:
         return sum(shard.count for shard in self.shards)
+
+    @property
+    def first_cells(self) -> list[int]:
+        """Of each shard, with cells counted through all shards; then their number."""
+        return [0, *itertools.accumulate(shard.cells for shard in self.shards)]
 
     @property
     def has_graph(self) -> bool:

@@ -45,11 +45,8 @@ def _try(
     for number in numbers:
         for tally, trial in zip(counts, trials, strict=True):
             rows, probes = routes[trial.effort].to(number)
-            # A tie with the true neighbour is a hit.
-            how, bounds = (
-                Search(trial.k, False, trial.width, worst_rounding),
-                truth[rows, trial.k - 1] * (1 + 1e-5),
-            )
+            how = Search(trial.k, False, trial.width, worst_rounding)
+            bounds = truth[rows, trial.k - 1] * (1 + 1e-5)  # A tie with the true neighbour is a hit.
             found, work = index.scan(number, queries.take(rows), probes, how, bounds=bounds)
             tally[rows] += (found.distances <= bounds[:, None]).sum(axis=1)
             tally[-3:] += work, len(probes.cells), len(rows)
