@@ -86,9 +86,10 @@ def few(folder):
 
 def fresh_alarms(folder):
     """On the training images that a fit on 99 of them has not seen."""
-    some = good_images(folder, 99)
-    p_values = fitted(some)[0].detect(sorted({*good_images(folder)} - {*some})).p_values
-    yield "; ".join(alarms(p_values, rate) for rate in (0.01, 0.05))
+    for seed in range(3):
+        some = good_images(folder, 99, seed)
+        p_values = fitted(some)[0].detect(sorted({*good_images(folder)} - {*some})).p_values
+        yield "; ".join(alarms(p_values, rate) for rate in (0.01, 0.05))
 
 
 def spoiled(folder):

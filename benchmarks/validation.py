@@ -48,7 +48,7 @@ if __name__ == "__main__":
         f"auc {roc_auc_score(second, found[:, 1]):.3f}, {seconds:.0f} s"
     )
     report("every image twice", np.r_[paths, paths], np.r_[labels, labels], np.r_[groups, groups])
-    for seed in range(int(sys.argv[2]) if sys.argv[2:] else 5):
+    for seed in range(int(sys.argv[2]) if sys.argv[2:] else 10):
         patients = np.unique(groups, return_inverse=True)[1]
         report(
             "random labels",
